@@ -1,0 +1,7 @@
+"""Trains many runs of any pure loss at once."""
+
+from sweep_jax.checkpoints import CheckpointError
+from sweep_jax.loop import Sweep
+from sweep_jax.runs import Failure, Method, Result, Run, shuffled_batches
+
+__all__ = ["CheckpointError", "Failure", "Method", "Result", "Run", "Sweep", "shuffled_batches"]
