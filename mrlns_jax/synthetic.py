@@ -1,0 +1,52 @@
+"""The paper's synthetic data: two modalities made from four kinds of cause."""
+
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+Repair = Literal["shrink", "product"]
+
+VARIABLES = ("sn", "sf", "nc", "sc")
+# Of each variable's seven noisy copies, three are common and two belong to each modality.
+_MODALITIES = (([0, 1, 2, 3, 4], 0.8, 2.2), ([0, 1, 2, 5, 6], 1.0, 2.0))  # copies, α, β
+
+
+class SyntheticData(NamedTuple):
+    """`modalities` are two N×20 arrays: five columns each for sn, sf, nc and sc, in that order."""
+
+    modalities: tuple[np.ndarray, ...]
+    labels: np.ndarray
+    variables: dict[str, np.ndarray]
+
+
+def kappa(t: np.ndarray, alpha: float, beta: float, repair: Repair) -> np.ndarray:
+    """The paper's κ(t) = β·max(t − α, 0)·min(t + α, 0) is zero for every t, so this offers two repairs.
+
+    `shrink`: β·(max(t − α, 0) + min(t + α, 0)). `product`: β·max(t + α, 0)·min(t − α, 0).
+    """
+    if repair == "shrink":
+        return beta * (np.maximum(t - alpha, 0) + np.minimum(t + alpha, 0))
+    if repair == "product":
+        return beta * np.maximum(t + alpha, 0) * np.minimum(t - alpha, 0)
+    raise ValueError(f"repair must be 'shrink' or 'product', not {repair!r}.")
+
+
+def synthetic_data(rows: int, s: float, seed: int = 0, repair: Repair = "shrink") -> SyntheticData:
+    """Draws samples whose label is sn with 15% of its values flipped.
+
+    sn is necessary and sufficient, sf sufficient only, nc necessary only, and sc = s·sn + (1 − s)·N(0, 1) is
+    spurious. Each is copied with noise of standard deviation 0.3 and passed through `kappa`.
+    """
+    if not 0 <= s < 1:
+        raise ValueError(f"s must be in [0, 1), not {s}.")
+    rng = np.random.default_rng(seed)
+    sn, flip, stray, kept = rng.random((4, rows)) < np.array([[0.5], [0.15], [0.1], [0.9]])
+    variables = np.stack([sn, sn | stray, sn & kept, s * sn + (1 - s) * rng.normal(size=rows)], axis=1)
+    noisy = variables[:, :, None] + rng.normal(0, 0.3, (rows, len(VARIABLES), 7))
+    modalities = tuple(
+        kappa(noisy[:, :, copies], alpha, beta, repair).reshape(rows, -1).astype(np.float32)
+        for copies, alpha, beta in _MODALITIES
+    )
+    return SyntheticData(
+        modalities, (sn ^ flip).astype(np.int32), dict(zip(VARIABLES, variables.T, strict=True))
+    )
