@@ -32,7 +32,7 @@ def _outputs_and_labels(outputs: ArrayLike, targets: ArrayLike, task: Task) -> t
     classes, targets = _class_axis(outputs, task), jnp.asarray(targets)
     outputs = _checked("outputs", outputs, targets.shape + classes)
     if task == "multiclass":
-        labels = targets[..., None] == jnp.arange(*classes)
+        labels = targets[..., None] == jnp.arange(classes[0])
         return outputs, jnp.where(labels.any(axis=-1, keepdims=True), labels, jnp.nan)
     return outputs, jnp.where(
         (targets >= 0) & (targets <= 1), targets, jnp.nan
@@ -51,12 +51,12 @@ def _error(predictions: ArrayLike, targets: ArrayLike) -> Array:
 
 
 def inverse_error_loss(predictions: ArrayLike, targets: ArrayLike, theta: ArrayLike = 0.01) -> Array:
-    """1/(θ + |y − ŷ|): L_cf of equations 8 and 9 for probabilities. Both arrays and the result have one shape."""
+    """1/(θ + |y − ŷ|): L_cf of equations 8 and 9 for probabilities. All arrays have one shape."""
     return 1 / (theta + _error(predictions, targets))
 
 
 def margin_error_loss(predictions: ArrayLike, targets: ArrayLike, margin: ArrayLike = 4.0) -> Array:
-    """max(0, margin − |y − ŷ|): L_cf of equations 8 and 9 for regression, per example, shaped like its inputs."""
+    """max(0, margin − |y − ŷ|): L_cf of equations 8 and 9 for regression. All arrays have one shape."""
     return jax.nn.relu(margin - _error(predictions, targets))
 
 
@@ -83,7 +83,7 @@ def counterfactual_loss(
     theta: ArrayLike = 0.01,
     margin: ArrayLike = 4.0,
 ) -> Array:
-    """L_cf of equations 8 and 9, which grows as a complement's `outputs` near the label. Shaped like `targets`.
+    """L_cf of equations 8 and 9, which grows as `outputs` near the label. Shaped like `targets`.
 
     Regression uses `margin_error_loss`, and classification `inverse_error_loss` on probabilities. With K
     classes |y − ŷ| is the total variation distance, ½ Σ_k |y_k − ŷ_k|.

@@ -89,7 +89,7 @@ class Model:
         def loss(params: Tree, state: Tree, batch: Tree, key: Array, step: Array) -> tuple[Array, Tree]:
             terms = self.terms(params, self._drop(key, batch["inputs"]), batch["label"])
             weighted = [getattr(self._config, f"{name}_weight") * value for name, value in terms.items()]
-            return sum(weighted), (terms, state)
+            return jnp.stack(weighted).sum(), (terms, state)
 
         def validate(params: Tree, state: Tree, batch: Tree) -> Array:
             return prediction_loss(self.predict(params, batch["inputs"]), batch["label"], self._target.task)

@@ -144,7 +144,7 @@ class Trainer:
             raise ValueError("The runs have validation rows, but the method has no `validate`.")
         count = -(-len(rows) // _VALIDATION_BLOCK)
         blocks = jnp.resize(rows, (count, -(-len(rows) // count)))
-        errors = jax.lax.map(lambda block: validate(*model, _take(data, block)), blocks)
+        errors = jax.lax.map(lambda block: validate(model[0], model[1], _take(data, block)), blocks)
         if errors.shape != blocks.shape:
             raise ValueError(f"`validate` must give one error per row, not shape {errors.shape[1:]}.")
         return errors.ravel()[: len(rows)].mean().astype(jnp.float32)

@@ -1,0 +1,54 @@
+"""NestedVAE: learn from pairs what two inputs share, and forget the domain they came from."""
+
+import importlib
+from typing import Any
+
+from nested_vae_jax.losses import (
+    NestedVAELoss,
+    beta_schedule,
+    gaussian_kl,
+    nested_vae_loss,
+    reconstruction_loss,
+)
+from nested_vae_jax.metrics import adjusted_parity, change_accuracy
+from nested_vae_jax.pairs import PairSampler
+
+# These share a file with their model, which needs Flax, so they load on first use.
+_LAZY = {
+    "ada_gvae_loss": "baselines.ada_gvae",
+    "ada_gvae_posteriors": "baselines.ada_gvae",
+    "beta_vae_loss": "baselines.beta_vae",
+    "contrastive_loss": "baselines.contrastive",
+    "dip_vae_i_loss": "baselines.dip_vae",
+    "dip_vae_ii_loss": "baselines.dip_vae",
+    "gaussian_product": "baselines.ml_vae",
+    "hamaguchi_loss": "baselines.hamaguchi",
+    "info_vae_loss": "baselines.info_vae",
+    "mathieu_discriminator_loss": "baselines.mathieu",
+    "mathieu_loss": "baselines.mathieu",
+    "ml_vae_loss": "baselines.ml_vae",
+    "nested_vae_plus_loss": "plus",
+    "squared_mmd": "baselines.info_vae",
+}
+
+__all__ = [
+    "NestedVAELoss",
+    "PairSampler",
+    "adjusted_parity",
+    "beta_schedule",
+    "change_accuracy",
+    "gaussian_kl",
+    "nested_vae_loss",
+    "reconstruction_loss",
+]
+__all__ += _LAZY
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_LAZY[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

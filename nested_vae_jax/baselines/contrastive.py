@@ -1,0 +1,64 @@
+"""The control that learns from the same pairs with no decoder: InfoNCE (van den Oord et al., 2018)."""
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+from jax.typing import ArrayLike
+
+from nested_vae_jax.denoising import Denoising
+from nested_vae_jax.losses import paired
+from nested_vae_jax.model import Terms, Tree
+
+
+def _unit(codes: Array) -> Array:
+    return codes * jax.lax.rsqrt(jnp.sum(codes**2, axis=-1, keepdims=True) + 1e-12)
+
+
+def contrastive_loss(
+    codes: ArrayLike, groups: ArrayLike | None = None, temperature: ArrayLike = 0.1
+) -> Array:
+    """L = −⟨ln(exp(c_p/τ) / (exp(c_p/τ) + Σ_n exp(c_n/τ)))⟩, over both members of every pair.
+
+    c_p is the cosine with the partner, and c_n those with the batch's inputs from other groups. `codes` is
+    2×B×d. `groups` has one integer per pair; by default each pair is its own group.
+    """
+    (codes,) = paired(codes=codes)
+    pairs = codes.shape[1]
+    groups = jnp.arange(pairs) if groups is None else jnp.asarray(groups)
+    if groups.shape != (pairs,):
+        raise ValueError(f"groups must have one label per pair, shape {(pairs,)}, not {groups.shape}.")
+    unit, groups = _unit(codes).reshape(2 * pairs, -1), jnp.tile(groups, 2)
+    logits = unit @ unit.T / temperature
+    partner = jnp.roll(jnp.eye(2 * pairs, dtype=bool), pairs, axis=1)
+    candidates = partner | (groups[:, None] != groups)
+    return jnp.mean(
+        jax.nn.logsumexp(logits, axis=1, where=candidates) - jnp.sum(logits, axis=1, where=partner)
+    )
+
+
+class Contrastive(Denoising):
+    """The representation is the unit vector that the loss compares."""
+
+    def modules(self) -> dict[str, tuple[nn.Module, int | None]]:
+        return {"encoder": (self.networks.encoder(self.config.shared_latent), None)}
+
+    def optimizer(self) -> optax.GradientTransformation:
+        return self.adamw(self.config.contrastive_weight_decay)
+
+    def loss(
+        self, params: Tree, state: Tree, x: Array, group: Array, key: Array, step: Array
+    ) -> tuple[Array, Terms, Tree]:
+        noisy, state = self.corrupted(state, x, key, step, self.config.contrastive_dropout)
+        return (
+            contrastive_loss(self.apply(params, "encoder", noisy, 2), group, self.config.temperature),
+            {},
+            state,
+        )
+
+    def code(self, params: Tree, state: Tree, x: Array) -> Array:
+        return _unit(self.apply(params, "encoder", self.standardised(state, x)))
+
+    def decodings(self, params: Tree, state: Tree, x: Array) -> dict[str, Array]:
+        return {}

@@ -1,0 +1,67 @@
+"""Rare-event detection by disentangling (Hamaguchi et al., 2019).
+
+The design is the paper's. The formulas and weights are our reconstruction, not checked against it.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from nested_vae_jax.baselines.split_code import SplitCode, halves
+from nested_vae_jax.losses import gaussian_kl, pair_errors, paired, sample
+from nested_vae_jax.model import Terms, Tree
+
+_EPSILON = 1e-6
+
+
+class HamaguchiLoss(NamedTuple):
+    """The weighted total, and its terms unweighted."""
+
+    total: Array
+    reconstruction: Array
+    kl: Array
+    similarity: Array
+    activation: Array
+
+
+def hamaguchi_loss(
+    reconstruction: ArrayLike,
+    common_mean: ArrayLike,
+    common_log_variance: ArrayLike,
+    specific_mean: ArrayLike,
+    specific_log_variance: ArrayLike,
+    similarity_weight: ArrayLike = 1.0,
+    activation_weight: ArrayLike = 1.0,
+    sparsity: ArrayLike = 0.5,
+) -> HamaguchiLoss:
+    """L = ⟨R_a + R_b + K_a + K_b⟩ + λ₁·L_sim + λ₂·L_act, with K over both codes.
+
+    With μ and σ of the common posterior: L_sim = ⟨mean_j (μ_aj − μ_bj)²/(σ_aj σ_bj)⟩, and
+    L_act = −Σ_j [ρ ln m_j + (1 − ρ) ln(1 − m_j)] + ⟨1/max_j |μ_j|⟩, where ρ is `sparsity` and m_j = ⟨|μ_j|⟩,
+    clipped inside (0, 1). `reconstruction` is 2×B and the posteriors are 2×B×d.
+    """
+    mean, log_variance = paired(common_mean=common_mean, common_log_variance=common_log_variance)
+    specific = paired(specific_mean=specific_mean, specific_log_variance=specific_log_variance)
+    errors = pair_errors(reconstruction, mean).sum(axis=0).mean()
+    kl = (gaussian_kl(mean, log_variance) + pair_errors(gaussian_kl(*specific), mean)).sum(axis=0).mean()
+    similarity = jnp.mean((mean[0] - mean[1]) ** 2 * jnp.exp(-0.5 * log_variance.sum(axis=0)))
+    usage = jnp.clip(jnp.abs(mean).mean(axis=(0, 1)), _EPSILON, 1 - _EPSILON)
+    activation = -jnp.sum(sparsity * jnp.log(usage) + (1 - sparsity) * jnp.log1p(-usage))
+    activation += jnp.mean(1 / jnp.maximum(jnp.abs(mean).max(axis=-1), _EPSILON))
+    total = errors + kl + similarity_weight * similarity + activation_weight * activation
+    return HamaguchiLoss(total, errors, kl, similarity, activation)
+
+
+class Hamaguchi(SplitCode):
+    def loss(
+        self, params: Tree, state: Tree, x: Array, group: Array, key: Array, step: Array
+    ) -> tuple[Array, Terms, Tree]:
+        config, posterior = self.config, self.gaussian(params, "encoder", x, 2)
+        (common_mean, specific_mean), (common_log_variance, specific_log_variance) = map(halves, posterior)
+        errors = self.errors(params, sample(key, *posterior), x)
+        weights = config.hamaguchi_similarity, config.hamaguchi_activation, config.hamaguchi_sparsity
+        posteriors = common_mean, common_log_variance, specific_mean, specific_log_variance
+        terms = hamaguchi_loss(errors, *posteriors, *weights)._asdict()
+        return terms.pop("total"), terms, state

@@ -1,0 +1,27 @@
+"""The methods that the engine trains, by name."""
+
+from nested_vae_jax.baselines.ada_gvae import AdaGVAE
+from nested_vae_jax.baselines.beta_vae import BetaVAE
+from nested_vae_jax.baselines.contrastive import Contrastive
+from nested_vae_jax.baselines.dip_vae import DipVAEI, DipVAEII
+from nested_vae_jax.baselines.hamaguchi import Hamaguchi
+from nested_vae_jax.baselines.info_vae import InfoVAE
+from nested_vae_jax.baselines.mathieu import Mathieu
+from nested_vae_jax.baselines.ml_vae import MLVAE
+from nested_vae_jax.model import Model
+from nested_vae_jax.nested import Nested
+from nested_vae_jax.plus import NestedPlus
+
+MODELS: dict[str, type[Model]] = {
+    "nested_vae": Nested,
+    "nested_vae_plus": NestedPlus,
+    "beta_vae": BetaVAE,
+    "dip_vae_i": DipVAEI,
+    "dip_vae_ii": DipVAEII,
+    "info_vae": InfoVAE,
+    "ml_vae": MLVAE,
+    "ada_gvae": AdaGVAE,
+    "mathieu": Mathieu,
+    "hamaguchi": Hamaguchi,
+    "contrastive": Contrastive,
+}

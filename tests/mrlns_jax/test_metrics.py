@@ -1,0 +1,65 @@
+import dcor
+import jax
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from mrlns_jax import distance_correlation, sentiment_metrics
+
+
+@pytest.mark.parametrize("rows", [2, 7, 300, 1001])
+@pytest.mark.parametrize("dependence", [0.0, 1.0])
+def test_distance_correlation_against_dcor(rows, dependence):
+    rng = np.random.default_rng(rows)
+    a = rng.normal(size=(rows, 6))
+    b = dependence * a[:, :3] ** 2 + rng.normal(size=(rows, 3))
+    assert distance_correlation(a, b) == pytest.approx(dcor.distance_correlation(a, b), abs=1e-4)
+
+
+def test_distance_correlation_of_vectors_with_ties_against_dcor():
+    a, b = np.random.default_rng(0).integers(3, size=(2, 200))
+    assert distance_correlation(a, a + b) == pytest.approx(
+        dcor.distance_correlation(1.0 * a, 1.0 * (a + b)), abs=1e-4
+    )
+
+
+@given(st.integers(0, 99), st.floats(1e-6, 1e6), st.floats(-50, 50))
+def test_distance_correlation_is_symmetric_bounded_and_blind_to_scale_and_shift(seed, scale, shift):
+    a, b = np.random.default_rng(seed).normal(size=(2, 30, 2))
+    value = distance_correlation(a, b)
+    assert 0 <= value <= 1
+    assert distance_correlation(b, scale * (a + shift)) == pytest.approx(float(value), abs=1e-3)
+    assert distance_correlation(a, scale * a) == pytest.approx(1, abs=1e-3)
+
+
+def test_distance_correlation_with_constants_repeats_and_nan():
+    a = np.repeat(np.arange(4.0), 2)
+    assert distance_correlation(a, np.full(8, 0.1)) == 0
+    assert np.isfinite(jax.grad(distance_correlation)(a, a**2)).all()
+    assert np.isnan(distance_correlation(a, np.append(a[1:], np.nan)))
+    with pytest.raises(ValueError, match="same number of rows"):
+        distance_correlation(a, a[1:])
+
+
+def test_sentiment_metrics_by_hand():
+    guess, truth = [3.8, -0.4, 0.6, -1.2, 0.2], [3.0, 1.0, 0.0, -1.0, 2.0]
+    assert sentiment_metrics(guess, truth) == pytest.approx(
+        {
+            "acc7": 2 / 5,
+            "acc5": 2 / 5,
+            "acc2": 3 / 4,
+            "f1": 3 / 4 * 4 / 5 + 1 / 4 * 2 / 3,
+            "acc2_has_zero": 4 / 5,
+            "f1_has_zero": 4 / 5 * 6 / 7 + 1 / 5 * 2 / 3,
+            "mae": 4.8 / 5,
+            "corr": 9.6 / np.sqrt(14.64 * 10),
+        }
+    )
+
+
+def test_sentiment_metrics_refuse_mismatched_or_missing_values():
+    with pytest.raises(ValueError, match="2 predictions for 3 labels"):
+        sentiment_metrics([1, 2], [1, 2, 3])
+    with pytest.raises(ValueError, match="finite"):
+        sentiment_metrics([1, np.nan], [1, 2])
