@@ -17,14 +17,13 @@ class CheckpointError(Exception):
     """A checkpoint is missing, damaged, or does not belong to this sweep."""
 
 
-def _manager(directory: Path, read_only: bool) -> Any:
+def _manager(directory: Path, writes: bool) -> Any:
     import orbax.checkpoint as ocp  # Takes seconds, which users of the losses alone should not pay.
 
     options = ocp.CheckpointManagerOptions(
-        max_to_keep=None if read_only else 2,
-        read_only=read_only,
-        create=not read_only,
-        cleanup_tmp_directories=not read_only,
+        max_to_keep=2,
+        create=writes,
+        cleanup_tmp_directories=writes,
         enable_async_checkpointing=False,
     )
     return ocp.CheckpointManager(directory.resolve(), options=options)
@@ -60,7 +59,7 @@ class Checkpoint:
             arrays=args.StandardSave({dtype: np.concatenate(leaves) for dtype, leaves in parts.items()}),
             meta=args.JsonSave({"format": _FORMAT, "runs": self.runs, "index": _index(tree)}),
         )
-        with _manager(self.directory, read_only=False) as manager:
+        with _manager(self.directory, writes=True) as manager:
             manager.save(self.step, args=contents, force=True)
 
     def read(self, template: Tree) -> Tree:
@@ -90,7 +89,7 @@ def _restore(directory: Path, step: int, item: str, request: Any) -> Any:
     from orbax.checkpoint import args
 
     try:
-        with _manager(directory, read_only=True) as manager:
+        with _manager(directory, writes=False) as manager:
             return manager.restore(step, args=args.Composite(**{item: request}))[item]
     except Exception as error:  # Orbax and TensorStore report damage with many types, down to Exception.
         raise CheckpointError(

@@ -1,0 +1,15 @@
+"""The error that a user can cure."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class UserError(Exception):
+    """Ends a command with this message and no traceback. It names what is at fault, and the cure."""
+
+
+def choices(given: str, known: Iterable[str]) -> str:
+    """The end of a message about an unknown name."""
+    names = list(known)
+    close = difflib.get_close_matches(given.casefold(), names, n=1)
+    return (f"Did you mean {close[0]}? " if close else "") + f"Choose from: {', '.join(names)}."

@@ -1,0 +1,201 @@
+"""absl flags, generated from the annotated fields of a binary's dataclasses."""
+
+import math
+import re
+import textwrap
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any, Literal, get_args, get_origin
+
+from absl import flags
+
+from experiments.harness.errors import UserError, choices
+from experiments.harness.settings import Binary, Settings
+
+_RANGES = {int: "[1, 65536]", float: "[0, inf)"}  # where a field states none
+_REPEATABLE = ("hidden", "nested_hidden")
+
+
+@dataclass(frozen=True)
+class _Flag:
+    name: str
+    kind: Any
+    help: str
+    range: str | None
+    default: Any
+
+    def parse(self, text: str) -> Any:
+        if get_origin(self.kind) is not tuple:
+            return self._one(self.kind, text.strip())
+        parts = [part.strip() for part in text.split(",") if part.strip()]
+        if get_args(self.kind)[0] is float and re.fullmatch(r"\d+,0\d+", text.strip()):
+            raise UserError(f"--{self.name}: a comma separates values. Write '{text}' with a decimal point.")
+        values = tuple(self._one(get_args(self.kind)[0], part) for part in parts)
+        if not values and self.default:
+            raise UserError(f"--{self.name} needs at least one value.")
+        return values if self.name in _REPEATABLE else tuple(dict.fromkeys(values))
+
+    def _one(self, kind: Any, text: str) -> Any:
+        if kind is str:
+            return text
+        if kind is bool:
+            return text.casefold() == "true"  # absl has checked it.
+        if get_origin(kind) is Literal:
+            return _choice(self.name, text, get_args(kind))
+        bounds = self.range or _RANGES[kind]
+        low, high = map(float, bounds[1:-1].split(","))
+        try:
+            value = kind(text)
+        except ValueError:
+            value = math.nan
+        if not (low < value < high or (value, bounds[0]) == (low, "[") or (value, bounds[-1]) == (high, "]")):
+            noun = "a whole number" if kind is int else "a number"
+            raise UserError(f"--{self.name} must be {noun} in {bounds}, not '{text}'.")
+        return value
+
+
+def _choice(flag: str, text: str, known: Sequence[str]) -> str:
+    name = text.strip().casefold().replace("-", "_")
+    if name not in known:
+        raise UserError(f"--{flag}: '{text}' is unknown. {choices(text, known)}")
+    return name
+
+
+def _flags_of(kind: type, sweepable: bool = False) -> dict[str, _Flag]:
+    found = {}
+    for field in fields(kind):
+        annotation, description, *bounds = get_args(field.type)
+        swept = sweepable and annotation is float
+        annotation, default = (tuple[float, ...], (field.default,)) if swept else (annotation, field.default)
+        found[field.name] = _Flag(field.name, annotation, description, bounds[0] if bounds else None, default)
+    return found
+
+
+def _experiment_flags(binary: Binary, experiment: str) -> dict[str, _Flag]:
+    return _flags_of(binary.experiments[experiment].options) | _flags_of(binary.config, sweepable=True)
+
+
+def _all_flags(binary: Binary) -> dict[str, _Flag]:
+    own = {name: flag for e in binary.experiments.values() for name, flag in _flags_of(e.options).items()}
+    return own | _flags_of(binary.config, sweepable=True)
+
+
+def as_text(value: Any) -> str:
+    """A value as its flag spells it."""
+    if isinstance(value, tuple):
+        return ",".join(map(as_text, value))
+    if isinstance(value, bool):
+        return str(value).lower()
+    return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
+
+
+@dataclass(frozen=True)
+class Command:
+    """A command line. `given` holds the text of each flag on it but `mode` and `workdir`."""
+
+    help: bool
+    mode: str
+    workdir: Path | None
+    given: Mapping[str, str]
+
+
+def parse(binary: Binary, arguments: Sequence[str]) -> Command:
+    values = flags.FlagValues()  # Ours alone, so that a program that imports this keeps its own flags.
+    flags.DEFINE_bool("help", False, "Lists the flags.", flag_values=values, short_name="h")
+    kinds = dict.fromkeys(["experiment", "preset", "mode", "workdir"], str)
+    for name, kind in (kinds | {name: flag.kind for name, flag in _all_flags(binary).items()}).items():
+        define: Any = flags.DEFINE_bool if kind is bool else flags.DEFINE_string
+        define(name, None, name, flag_values=values)
+    try:
+        _, *rest = values([binary.name, *arguments])
+    except (flags.Error, UnicodeDecodeError) as error:
+        raise UserError(
+            f"{str(error).removeprefix('ERROR:: ').rstrip('. ')}. --help lists the flags."
+        ) from error
+    if rest:
+        raise UserError(
+            f"'{rest[0]}' belongs to no flag. Write --name=value, and lists as a,b with no spaces."
+        )
+    given = {name: as_text(values[name].value) for name in values if values[name].value is not None}
+    workdir = given.pop("workdir", "")
+    return Command(
+        help="true" in (given.pop("help"), given.pop("h")),
+        mode=_choice("mode", given.pop("mode", "train"), ("train", "eval")),
+        workdir=Path(workdir).expanduser() if workdir else None,
+        given=given,
+    )
+
+
+def resolve(binary: Binary, given: Mapping[str, str]) -> Settings:
+    """Flags over the preset over the defaults."""
+    if "experiment" not in given:
+        raise UserError(f"Give --experiment. {choices('', binary.experiments)}")
+    name = _choice("experiment", given["experiment"], list(binary.experiments))
+    experiment, known = binary.experiments[name], _experiment_flags(binary, name)
+    preset = experiment.presets[_choice("preset", given.get("preset", "quick"), list(experiment.presets))]
+    if unused := [flag for flag in given if flag not in (*known, "experiment", "preset")]:
+        raise UserError(f"--{unused[0]} does not apply to --experiment={name}. Leave it out.")
+    values = {
+        key: flag.parse(given.get(key, as_text(preset.get(key, flag.default)))) for key, flag in known.items()
+    }
+    values["methods"] = tuple(
+        dict.fromkeys(_choice("methods", m, experiment.methods) for m in values["methods"])
+    )
+    if not values["methods"]:
+        raise UserError(f"--methods needs at least one value. {choices('', experiment.methods)}")
+    if values.get("data"):
+        values["data"] = str(Path(values["data"]).expanduser().absolute())
+    return Settings(binary, name, values)
+
+
+def as_flags(settings: Settings) -> dict[str, str]:
+    """The flags that `resolve` turns into these settings, whatever the presets are."""
+    return {"experiment": settings.experiment} | {
+        name: as_text(value) for name, value in settings.values.items()
+    }
+
+
+def help_text(binary: Binary) -> str:
+    entries = {
+        "experiment": f"One of {', '.join(binary.experiments)}.",
+        "workdir": "The run folder. The same command resumes it, and may add seeds or methods. "
+        "Default: runs/EXPERIMENT.",
+        "mode": "train (also evaluates and reports) or eval (from the checkpoints alone). Default: train.",
+        "preset": "quick (minutes on a laptop) or paper (the published protocol). Default: quick.",
+        "flagfile": "Reads flags from a file, such as a run folder's config.flags.",
+    }
+    for name, flag in _all_flags(binary).items():
+        owners = {
+            key: own[name] for key in binary.experiments if name in (own := _experiment_flags(binary, key))
+        }
+        options = get_args(flag.kind) if get_origin(flag.kind) is Literal else ()
+        if name == "methods":
+            options = tuple(dict.fromkeys(m for e in binary.experiments.values() for m in e.methods))
+        entries[name] = " ".join(
+            [flag.help]
+            + ([f"From: {', '.join(options)}."] if options else [])
+            + ([f"Only for {', '.join(owners)}."] if len(owners) < len(binary.experiments) else [])
+            + [f"Default: {_defaults(binary, owners)}."]
+        )
+    lines = (
+        textwrap.fill(text, 110, initial_indent=f"  --{name:<22} ", subsequent_indent=" " * 27)
+        for name, text in entries.items()
+    )
+    sweeps = "A model's real-valued settings take lists, as in --learning_rate=0.001,0.003. Each is a run."
+    return "\n".join([binary.description, "", *lines, "", sweeps])
+
+
+def _defaults(binary: Binary, owners: Mapping[str, _Flag]) -> str:
+    """Each default of one flag, with where it holds."""
+    places: dict[str, list[str]] = {}
+    for name, flag in owners.items():
+        presets = binary.experiments[name].presets
+        values = {
+            key: as_text(preset.get(flag.name, flag.default)) or "none" for key, preset in presets.items()
+        }
+        for key, value in values.items():
+            places.setdefault(value, []).append(name if len(set(values.values())) == 1 else f"{name} {key}")
+    if len(places) == 1:
+        return next(iter(places))
+    return "; ".join(f"{value} ({', '.join(dict.fromkeys(where))})" for value, where in places.items())

@@ -1,0 +1,145 @@
+"""The run folder: what it was trained with, and the files that it holds."""
+
+import contextlib
+import importlib.metadata
+import json
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import filelock
+import pandas as pd
+
+from experiments.harness import flags
+from experiments.harness.errors import UserError
+from experiments.harness.settings import Binary, Settings
+from experiments.harness.study import Study
+
+COLUMNS = ["method", "seed", "setting", "metric", "value"]
+
+_FORMAT = 1
+_LIBRARIES = ("mrlns-nested-vae", "jax", "flax", "optax", "orbax-checkpoint", "numpy", "scikit-learn")
+# The data may move, since its fingerprint is checked. Seeds and methods may be added.
+_FREE = ("data", "methods", "seeds")
+
+
+class RunFolder:
+    """`checkpoints/manifest.json` is the record. All outside `checkpoints/` can be made again from there."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.checkpoints = path / "checkpoints"
+        self._manifest = self.checkpoints / "manifest.json"
+
+    def settings_to_train(self, asked: Settings) -> Settings:
+        """`asked`, with the seeds and methods that the folder has already. Other differences are refused."""
+        if not self._manifest.exists():
+            if self.path.exists() and not self.path.is_dir():
+                raise UserError(f"--workdir: {self.path} is a file. Give a new or empty folder.")
+            # Hidden files are the system's, or ours from a start cut short. A log may be this command's.
+            held = (p for p in self.path.rglob("*") if p.is_file() and not p.name.startswith("."))
+            if other := next((p for p in held if p.suffix != ".log"), None):
+                raise UserError(
+                    f"--workdir: {self.path} holds other files ({other.name}). Give a new or empty folder."
+                )
+            return asked
+        saved = self._saved_settings(asked.binary)
+        self._refuse_changes(saved, asked, "Use another --workdir, or the folder's settings.")
+        methods = tuple(dict.fromkeys(saved.values["methods"] + asked.values["methods"]))
+        seeds = max(saved.values["seeds"], asked.values["seeds"])
+        return replace(asked, values={**asked.values, "methods": methods, "seeds": seeds})
+
+    def settings_to_evaluate(self, binary: Binary, given: dict[str, str]) -> Settings:
+        """The folder's settings. Flags may repeat them, and `--data` may say where the data has moved."""
+        if not self._manifest.exists():
+            raise UserError(
+                f"--workdir: {self.path} holds no trained run. Train first, or give the run's folder."
+            )
+        saved = self._saved_settings(binary)
+        same_experiment = given.get("experiment", saved.experiment) == saved.experiment
+        asked = flags.resolve(binary, (flags.as_flags(saved) if same_experiment else {}) | given)
+        self._refuse_changes(
+            saved, asked, "--mode=eval takes its settings from the folder, so leave that flag out."
+        )
+        return replace(
+            asked, values={**asked.values, **{name: saved.values[name] for name in ("methods", "seeds")}}
+        )
+
+    @contextlib.contextmanager
+    def opened(self, study: Study) -> Iterator[None]:
+        """Holds the folder for one command, and records its settings."""
+        self.checkpoints.mkdir(parents=True, exist_ok=True)
+        try:
+            lock = filelock.FileLock(self.checkpoints / ".lock").acquire(blocking=False)
+        except filelock.Timeout:
+            raise UserError(
+                f"Another command is using {self.path}. Wait for it, or use another --workdir."
+            ) from None
+        with lock:
+            if self.settings_to_train(study.settings) != study.settings:
+                raise UserError(f"Another command has just changed {self.path}. Run this one again.")
+            saved = self._read_manifest() if self._manifest.exists() else {}
+            if saved.get("fingerprint", study.fingerprint) != study.fingerprint:
+                raise UserError(
+                    f"The data is not what {self.path} was trained on. "
+                    "Give that in --data, or use another --workdir."
+                )
+            config = flags.as_flags(study.settings)
+            manifest = {
+                "format": _FORMAT,
+                "binary": study.settings.binary.name,
+                "config": config,
+                "preprocessing": study.preprocessing,
+                "versions": saved.get("versions")
+                or {name: importlib.metadata.version(name) for name in _LIBRARIES},
+                "fingerprint": study.fingerprint,
+            }
+            self.write("checkpoints/manifest.json", json.dumps(manifest, indent=1).encode())
+            self.write(
+                "config.flags", "".join(f"--{name}={value}\n" for name, value in config.items()).encode()
+            )
+            yield
+
+    def read_results(self) -> pd.DataFrame:
+        """The rows of an earlier command; none if the file is missing or was saved in another form."""
+        with contextlib.suppress(OSError, ValueError):
+            exact = {"seed": int, "value": lambda text: float(text or "nan")}
+            results = pd.read_csv(self.path / "results.csv", converters=exact)
+            if list(results) == COLUMNS:
+                return results
+        return pd.DataFrame(columns=COLUMNS)
+
+    def write_results(self, results: pd.DataFrame) -> None:
+        self.write("results.csv", results.to_csv(index=False).encode())
+
+    def write(self, name: str, contents: bytes) -> None:
+        """Replaces a file whole or not at all."""
+        target = self.path / name
+        target.parent.mkdir(exist_ok=True)
+        partial = target.with_name(f".{target.name}.partial")
+        partial.write_bytes(contents)
+        partial.replace(target)
+
+    def _read_manifest(self) -> dict[str, Any]:
+        try:
+            manifest = json.loads(self._manifest.read_bytes())
+            if manifest["format"] > _FORMAT:
+                raise UserError(
+                    f"{self.path} has format {manifest['format']}. Upgrade this package to open it."
+                )
+            return {key: manifest[key] for key in ("binary", "config", "versions", "fingerprint")}
+        except (ValueError, KeyError, TypeError) as error:
+            raise UserError(f"{self._manifest} is damaged. Restore it, or use another --workdir.") from error
+
+    def _saved_settings(self, binary: Binary) -> Settings:
+        manifest = self._read_manifest()
+        if manifest["binary"] != binary.name:
+            raise UserError(f"{self.path} belongs to `{manifest['binary']}`. Use that, or another --workdir.")
+        return flags.resolve(binary, manifest["config"])
+
+    def _refuse_changes(self, saved: Settings, asked: Settings, cure: str) -> None:
+        old, new = flags.as_flags(saved), flags.as_flags(asked)
+        names = ["experiment"] if saved.experiment != asked.experiment else [n for n in old if n not in _FREE]
+        if changes := [f"--{name}={old[name]}, not {new[name]}" for name in names if old[name] != new[name]]:
+            raise UserError(f"{self.path} was trained with {'; '.join(changes)}. {cure}")

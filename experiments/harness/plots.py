@@ -1,0 +1,46 @@
+"""The grid that every picture is drawn on, and the loss curves that every report has."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from experiments.harness.study import Picture
+from sweep_jax import Result
+
+_MOST_CURVES = 12
+
+
+def panels(
+    count: int, columns: int = 3, size: tuple[float, float] = (3.2, 2.5), sharey: bool = False
+) -> tuple[Figure, list[Axes]]:
+    """`count` axes of `size` inches each. It uses no pyplot, so it needs no display and keeps no state."""
+    columns = min(columns, count)
+    rows = -(-count // columns)
+    figure = Figure((size[0] * columns, size[1] * rows + 0.3), layout="constrained")
+    axes = list(figure.subplots(rows, columns, squeeze=False, sharey=sharey).flat)
+    for axis in axes[count:]:
+        axis.remove()
+    for axis in axes:
+        axis.spines[["top", "right"]].set_visible(False)
+    return figure, axes[:count]
+
+
+def loss_curves(results: Mapping[str, Sequence[Result]]) -> list[Picture]:
+    """For each method, a panel per term and a line per run."""
+    pictures = []
+    for method, runs in results.items():
+        shown = runs[:_MOST_CURVES]
+        figure, axes = panels(len(shown[0].history), columns=6, size=(2.3, 1.9))
+        for axis, term in zip(axes, sorted(shown[0].history, key=lambda term: term != "loss"), strict=True):
+            for run in shown:
+                values = run.history[term]
+                marker = "." if len(values) < 3 else ""
+                axis.plot(np.arange(len(values)) + 1, values, "C0", marker=marker, alpha=0.7, linewidth=1)
+            axis.set(title=term, xlabel="epoch")
+            axis.xaxis.set_major_locator(MaxNLocator(4, integer=True, min_n_ticks=1))
+        caption = f"Loss of {method} and its unweighted terms, in {len(shown)} of {len(runs)} runs."
+        pictures.append(Picture(f"loss_{method}", caption, figure))
+    return pictures

@@ -1,0 +1,63 @@
+"""Writes `summary.md`, `figures/` and `report.html`."""
+
+import base64
+import importlib.resources
+import io
+import re
+
+import jinja2
+import matplotlib as mpl
+
+from experiments.harness import flags, summary
+from experiments.harness.folder import RunFolder
+from experiments.harness.outcome import Outcome
+from experiments.harness.plots import loss_curves
+from experiments.harness.study import Study
+
+_STYLE = {"font.size": 9, "axes.titlesize": 10, "legend.frameon": False, "text.parse_math": False}
+
+
+def _plain(text: str) -> str:
+    """Text that Markdown shows as it is. An underscore inside a word needs no escape."""
+    return re.sub(r"[\\`*<>\[\]|$&~]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", " ".join(text.split()))
+
+
+def write_report(study: Study, outcome: Outcome, folder: RunFolder) -> str:
+    """Returns the summary's text."""
+    tables = summary.tables(study, outcome.results)
+    alerts = outcome.failures + study.warnings(outcome.results)
+    notes = [*study.notes, summary.LEGEND]
+    blocks = [f"# {study.title}", *(f"**Warning:** {_plain(alert)}" for alert in alerts), *map(_plain, notes)]
+    for title, cells in tables:
+        blocks += [f"## {title}", cells.to_markdown(index=False, disable_numparse=True)]
+    text = "\n\n".join(blocks) + "\n"
+    folder.write("summary.md", text.encode())
+
+    template = importlib.resources.files(__package__).joinpath("report.html.jinja").read_text("utf-8")
+    page = jinja2.Template(template, autoescape=True, trim_blocks=True).render(
+        title=study.title,
+        alerts=alerts,
+        notes=notes,
+        tables=tables,
+        pictures=_saved_pictures(study, outcome, folder),
+        settings=flags.as_flags(study.settings),
+    )
+    folder.write("report.html", page.encode())
+    return text
+
+
+def _saved_pictures(study: Study, outcome: Outcome, folder: RunFolder) -> list[tuple[str, str | None]]:
+    """Each picture's caption, and its PNG in base 64."""
+    sound = {method: runs for method, runs in outcome.sound.items() if runs}
+    histories = {method: [result for _, result in runs if result] for method, runs in sound.items()}
+    first = [runs[0] for runs in sound.values()]
+    saved: list[tuple[str, str | None]] = []
+    with mpl.rc_context(_STYLE):  # type: ignore[arg-type]
+        own = list(study.pictures(first, outcome.results)) if first else []
+        for picture in own + loss_curves({method: runs for method, runs in histories.items() if runs}):
+            png = io.BytesIO()
+            if picture.figure is not None:
+                picture.figure.savefig(png, format="png", dpi=100)
+                folder.write(f"figures/{picture.name}.png", png.getvalue())
+            saved.append((picture.caption, base64.b64encode(png.getvalue()).decode() or None))
+    return saved

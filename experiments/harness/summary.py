@@ -1,0 +1,108 @@
+"""From tidy results to tables of text: means, spreads and paired differences."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from experiments.harness.study import Study, setting_name
+
+LEGEND = (
+    "Cells are the mean ± the standard deviation over n seeds. Differences are paired by seed, with a 95% t "
+    "interval that is not corrected for the number of comparisons; one seed gives none."
+)
+
+
+class Table(NamedTuple):
+    title: str
+    cells: pd.DataFrame
+
+
+def paired_interval(differences: np.ndarray) -> tuple[float, float]:
+    """The 95% t interval of the mean of two or more differences."""
+    half = stats.t.ppf(0.975, len(differences) - 1) * differences.std(ddof=1) / np.sqrt(len(differences))
+    return differences.mean() - half, differences.mean() + half
+
+
+def tables(study: Study, results: pd.DataFrame) -> list[Table]:
+    """For each table that the study names: the figures, their differences, and if pooled each fold's."""
+    found = []
+    pooled = study.pooled and len(study.folds) > 1
+    for title, wanted in study.tables.items():
+        rows = results[results.metric.isin(wanted)]
+        if rows.empty:
+            continue
+        main = _by_run(_pooled(study, rows) if pooled else rows, wanted)
+        found.append(
+            Table(f"{title}, mean of {len(study.folds)} folds" if pooled else title, _figures(study, main))
+        )
+        found.append(Table(f"{title}: paired differences", _differences(study, main)))
+        if pooled:
+            per_fold = rows[~rows.setting.isin(map(setting_name, study.settings.grid()))]
+            found.append(Table(f"{title}, by fold", _figures(study, _by_run(per_fold, wanted))))
+    return [table for table in found if not table.cells.empty]
+
+
+def _pooled(study: Study, rows: pd.DataFrame) -> pd.DataFrame:
+    """Means over the folds. A seed that lacks a fold is left out, as folds differ in difficulty."""
+    names = {case.setting: setting_name(case.swept) for case in study.cases("")}
+    per_fold = rows.setting.isin(names)
+    groups = (
+        rows[per_fold]
+        .replace({"setting": names})
+        .groupby(["method", "seed", "setting", "metric"], sort=False)
+    )
+    means = groups.value.mean()[groups.size() == len(study.folds)]
+    return pd.concat([means.reset_index(), rows[~per_fold]])
+
+
+def _by_run(rows: pd.DataFrame, metrics: Sequence[str]) -> pd.DataFrame:
+    """A row per setting, method and seed, in the order of the results, and a column per metric."""
+    keys = ["setting", "method", "seed"]
+    wide = rows.pivot(index=keys, columns="metric", values="value")
+    order = rows[keys].drop_duplicates().sort_values("setting", key=lambda s: s.factorize()[0], kind="stable")
+    return wide.reindex(pd.MultiIndex.from_frame(order), columns=[m for m in metrics if m in wide])
+
+
+def _figures(study: Study, by_run: pd.DataFrame) -> pd.DataFrame:
+    lines = []
+    for (setting, method), runs in by_run.groupby(["setting", "method"], sort=False):
+        line = {"setting": setting, "method": method, "n": str(len(runs))}
+        for metric in runs:
+            values, paper = runs[metric].dropna(), study.published.get((method, setting, metric))
+            line[metric] = (
+                (f"{values.mean():.3f}" if len(values) else "undefined")
+                + (f" ± {values.std():.3f}" if len(values) > 1 else "")
+                + (f" (n = {len(values)})" if 0 < len(values) < len(runs) else "")
+                + ("" if paper is None else f" (published {paper:.3f}†)")
+            )
+        lines.append(line)
+    return _frame(lines)
+
+
+def _differences(study: Study, by_run: pd.DataFrame) -> pd.DataFrame:
+    lines = []
+    for setting, runs in by_run.groupby("setting", sort=False):
+        runs = runs.droplevel("setting")
+        for method, control in study.comparisons():
+            if {method, control} <= set(runs.index.unique("method")):
+                paired = (runs.loc[method] - runs.loc[control]).dropna(how="all")
+                cells = {metric: _difference(paired[metric].dropna().to_numpy()) for metric in paired}
+                lines.append(
+                    {"setting": setting, "difference": f"{method} − {control}", "n": str(len(paired))} | cells
+                )
+    return _frame(lines)
+
+
+def _difference(values: np.ndarray) -> str:
+    if len(values) < 2:
+        return f"{values[0]:+.3f}" if len(values) else "undefined"
+    low, high = paired_interval(values)
+    return f"{values.mean():+.3f} [{low:+.3f}, {high:+.3f}]"
+
+
+def _frame(lines: list[dict[str, str]]) -> pd.DataFrame:
+    frame = pd.DataFrame(lines)
+    return frame.drop(columns="setting") if lines and (frame.setting == "all").all() else frame

@@ -1,0 +1,1 @@
+"""The `mrlns` binary and its experiments."""

@@ -1,0 +1,1 @@
+"""The `nested-vae` binary and its experiments."""

@@ -1,0 +1,85 @@
+"""UCI Adult: keep the income, forget the sex."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pandas as pd
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.metrics import balanced_accuracy_score
+
+from experiments.harness.errors import UserError
+from experiments.harness.settings import Settings
+from experiments.harness.study import Case, Picture, Trained, fingerprint
+from experiments.nested_vae import pictures
+from experiments.nested_vae.study import Encode, PairStudy, Split
+from experiments.readers.adult import NUMBERS, read_adult
+from experiments.readers.paths import existing
+
+_AUTHORS = {"income_balanced_accuracy": 0.713, "sex_balanced_accuracy": 0.632}  # from their code release
+
+
+class Adult(PairStudy):
+    title = "Adult"
+    group_names = ("≤50K", ">50K")
+    domain_names = ("female", "male")
+    likelihood = "gaussian"
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        train, test = read_adult(
+            existing(self.options.data, "the folder or zip with adult.data and adult.test")
+        )
+        table = pd.concat([train, test], ignore_index=True)
+        self._split = Split(np.arange(len(train)), len(train) + np.arange(len(test)))
+        if self.prefix:
+            valid, rest = np.split(np.random.default_rng(0).permutation(len(train)), [len(train) // 10])
+            self._split = Split(rest, valid)
+        self.group, self.domain = table.income.to_numpy(np.int32), table.sex.to_numpy(np.int32)
+        if any(len(set(zip(self.group[rows], self.domain[rows], strict=True))) < 4 for rows in self._split):
+            raise UserError(f"--data: each split of {self.options.data} needs both incomes in both sexes.")
+        self.x = self._features(table.drop(columns=["income", "sex"]))
+        self.fingerprint = fingerprint(self.x, self.group, self.domain)
+        self.tables = {"Income kept, sex forgotten": [self.prefix + metric for metric in _AUTHORS]}
+        self.published = {("nested_vae", "all", metric): value for metric, value in _AUTHORS.items()}
+        self.notes = [
+            f"{len(self._split.train):,} training and {len(self._split.scored):,} {self.options.score_on} "
+            "rows of UCI Adult (Becker and Kohavi). Sex is not an input. Lower is better for sex, and "
+            "chance is 0.5.",
+            "† From the authors' code release, not their paper. Our preprocessing and probe are our own.",
+        ]
+        self.check()
+
+    def _features(self, table: pd.DataFrame) -> np.ndarray:
+        """Standardised numbers and one-hot categories. `fnlwgt` is a sampling weight, and is left out."""
+        numbers = table[NUMBERS].drop(columns="fnlwgt")
+        numbers[["capital_gain", "capital_loss"]] = np.log1p(numbers[["capital_gain", "capital_loss"]])
+        fitted = numbers.iloc[self._split.train]
+        mean, scale = fitted.mean(), fitted.std().replace(0, 1)
+        one_hot = pd.get_dummies(table.drop(columns=NUMBERS))
+        one_hot = one_hot.loc[:, one_hot.iloc[self._split.train].any()]
+        self.preprocessing = {"mean": mean.to_dict(), "scale": scale.to_dict(), "one_hot": list(one_hot)}
+        return np.hstack([(numbers - mean) / scale, one_hot], dtype=np.float32)
+
+    def split(self, case: Case) -> Split:
+        return self._split
+
+    def scores(self, case: Case, encode: Encode) -> dict[str, float]:
+        train, scored = self._split
+        train_codes, scored_codes, scores = encode(train), encode(scored), {}
+        for metric, labels in zip(_AUTHORS, (self.group, self.domain), strict=True):
+            # Leaves of one row would fit noise, and make a code look as if it had forgotten more than it has.
+            forest = RandomForestClassifier(
+                min_samples_leaf=20,
+                class_weight="balanced",
+                max_samples=0.5,
+                random_state=case.seed,
+                n_jobs=-1,
+            ).fit(train_codes, labels[train])
+            scores[metric] = balanced_accuracy_score(
+                labels[scored], forest.set_params(n_jobs=1).predict(scored_codes)
+            )
+        return scores
+
+    def pictures(self, first: Sequence[Trained], results: pd.DataFrame) -> Iterator[Picture]:
+        yield pictures.trade_off(results, {self.prefix + metric: value for metric, value in _AUTHORS.items()})
+        yield from super().pictures(first, results)

@@ -1,0 +1,15 @@
+"""The `nested-vae` console script."""
+
+import sys
+
+from experiments.harness.driver import run, use_all_cores
+from experiments.nested_vae.settings import BINARY
+
+
+def main() -> int:
+    use_all_cores()
+    return run(BINARY, sys.argv[1:])
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,119 @@
+"""The pictures of `nested-vae`'s reports."""
+
+import importlib.util
+import math
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from experiments.harness.plots import panels
+from experiments.harness.study import Picture
+from nested_vae_jax.metrics import change_threshold
+
+UMAP_POINTS = 1500
+_DECODINGS = {
+    "reconstruction": "Inputs that were not trained on, and each method's reconstruction of them.",
+    "shared": "What the shared code alone decodes to: a method's guess at the partner of the input on top.",
+}
+
+
+def umap(codes: Mapping[str, np.ndarray], labels: Sequence[tuple[np.ndarray, Sequence[str]]]) -> Picture:
+    """A row per method, and a column for each of the `labels`, given with their names."""
+    if importlib.util.find_spec("umap") is None:
+        return Picture(
+            "umap", "For a UMAP of the codes, `pip install umap-learn` and run the command again.", None
+        )
+    with warnings.catch_warnings(
+        action="ignore"
+    ):  # UMAP warns of its threads, and of well separated clusters.
+        from umap import UMAP
+
+        figure, axes = panels(2 * len(codes), columns=2, size=(4.6, 3.2))
+        for row, (method, values) in enumerate(codes.items()):
+            # Equal codes would be a graph of islands, so each distinct code is laid out once.
+            distinct, index = np.unique(values, axis=0, return_inverse=True)
+            few = len(distinct) < 4
+            layout = UMAP(min(15, len(distinct) - 1), init="random", random_state=0)
+            points = (np.eye(3, 2) if few else layout.fit_transform(distinct))[index.ravel()]
+            points = points + np.random.default_rng(0).normal(0, 0.004 * np.ptp(points), points.shape)
+            for axis, kind, (label, names) in zip(axes[2 * row :], ("class", "domain"), labels, strict=False):
+                axis.scatter(
+                    points[:, 0], points[:, 1], c=[f"C{value}" for value in label], s=4, linewidths=0
+                )
+                axis.set(title=f"{method}, by {kind}", xticks=[], yticks=[])
+                for value, name in enumerate(names[:10]):
+                    axis.scatter([], [], c=f"C{value}", s=20, label=name)
+                axis.legend(loc="center left", bbox_to_anchor=(1, 0.5), handletextpad=0)
+    caption = "UMAP of unseen inputs' codes, jittered. A good code parts the classes and mixes the domains."
+    return Picture("umap", caption, figure)
+
+
+def decodings(inputs: np.ndarray, decoded: Mapping[str, Mapping[str, ArrayLike]]) -> Iterator[Picture]:
+    """`inputs` are `uint8` images; `decoded` holds each method's decodings of them in [0, 1], by kind."""
+    for kind, caption in _DECODINGS.items():
+        rows = {method: np.asarray(kinds[kind]) for method, kinds in decoded.items() if kind in kinds}
+        if rows:
+            rows = {"input": inputs / 255} | rows
+            figure, axes = panels(len(rows), columns=1, size=(9, 0.85))
+            for axis, (name, images) in zip(axes, rows.items(), strict=True):
+                axis.imshow(np.hstack(list(images)), cmap="gray", vmin=0, vmax=1)
+                axis.set(xticks=[], yticks=[])
+                axis.set_ylabel(name, rotation=0, ha="right", va="center")
+            yield Picture(kind, caption, figure)
+
+
+def changes(pairs: Mapping[str, tuple[np.ndarray, np.ndarray]]) -> Picture:
+    """`pairs` holds each method's distances, and whether the class changed."""
+    figure, axes = panels(len(pairs))
+    for axis, (method, (distances, changed)) in zip(axes, pairs.items(), strict=True):
+        bins = np.linspace(0, max(float(distances.max()), 1e-6), 41).tolist()
+        axis.hist(distances[~changed], bins, alpha=0.6, label="same class")
+        axis.hist(distances[changed], bins, alpha=0.6, label="changed")
+        axis.axvline(change_threshold(distances), color="black", linestyle="--", linewidth=1, label="2-means")
+        axis.set(title=method, xlabel="distance between codes", ylabel="pairs")
+    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=3)
+    return Picture(
+        "change_detection", "Change detection: pairs beyond the dashed line count as changed.", figure
+    )
+
+
+def race_mix(results: pd.DataFrame, metrics: Mapping[str, str]) -> Picture:
+    """`metrics` names the AU-ROC of each race."""
+    figure, axes = panels(len(metrics), size=(4.6, 3.4), sharey=True)
+    parts = results.setting.str.extract(r"white=([^;]+);?(.*)")
+    results = results.assign(
+        white=100 * parts[0].astype(float), line=(results.method + " " + parts[1]).str.strip()
+    )
+    for axis, (race, metric) in zip(axes, metrics.items(), strict=True):
+        for line, runs in results[results.metric == metric].groupby("line", sort=False):
+            by_mix = runs.groupby("white").value.agg(["mean", "std"]).fillna(0)
+            axis.errorbar(by_mix.index, by_mix["mean"], by_mix["std"], marker="o", capsize=3, label=line)
+        axis.set(title=f"{race} faces", xlabel="white faces in training (%)", ylabel="AU-ROC for sex")
+    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=4)
+    return Picture("race_mix", "AU-ROC against the race mix: mean and standard deviation over seeds.", figure)
+
+
+def trade_off(results: pd.DataFrame, authors: Mapping[str, float]) -> Picture:
+    """`authors` holds their figures for the metrics of income and of sex, in that order."""
+    figure, (axis,) = panels(1, size=(7.5, 4.6))
+    income, sex = authors
+    means = results.pivot_table("value", ["method", "setting"], "metric", sort=False)
+    for method, points in means.groupby("method", sort=False):
+        axis.plot(points[sex], points[income], marker="o", label=method)
+        labelled = (math.inf, math.inf)
+        for (_, setting), point in points.iterrows():
+            place = (point[sex], point[income])
+            if setting != "all" and math.dist(place, labelled) > 0.012:
+                values = ", ".join(part.partition("=")[2] for part in setting.split(";"))
+                axis.annotate(values, place, (5, -11), textcoords="offset points", fontsize=8)
+                labelled = place
+    swept = ", ".join(part.partition("=")[0] for part in results.setting.iloc[0].split(";") if "=" in part)
+    axis.plot(authors[sex], authors[income], "k*", markersize=12, label="the authors' nested code")
+    axis.set(xlabel="balanced accuracy for sex (lower is better)", ylabel="balanced accuracy for income")
+    axis.set_title(f"Points are labelled with {swept}" if swept else "")
+    axis.legend()
+    caption = "What each code keeps and forgets, on average. A list, as in --plus_resolution=0,2, is a curve."
+    return Picture("trade_off", caption, figure)

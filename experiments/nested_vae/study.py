@@ -1,0 +1,152 @@
+"""What the experiments of `nested-vae` share: training on pairs, and reading codes."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+import jax
+import numpy as np
+import pandas as pd
+from sklearn.decomposition import PCA
+
+from experiments.harness.errors import UserError
+from experiments.harness.settings import Settings
+from experiments.harness.study import Case, Picture, Study, Trained
+from experiments.nested_vae import pictures
+from nested_vae_jax.losses import Likelihood
+from nested_vae_jax.methods import MODELS
+from nested_vae_jax.model import Model, Problem
+from nested_vae_jax.pairs import PairSampler
+from sweep_jax import Result, Run, Sweep
+
+Encode = Callable[[np.ndarray], np.ndarray]  # from rows to their codes
+
+_BLOCK = 500
+_COLLAPSED = 0.01  # of the prior's standard deviation
+_CURES = {
+    "nested_vae": "Lower --nested_weight or --nested_beta, or add --stop_target_gradient.",
+    "nested_vae_plus": "Lower --plus_bottleneck or --learning_rate, and check that pairs share something.",
+    "beta_vae": "Lower --beta_vae_beta.",
+    "pca": "Check that the inputs differ from one another.",
+}
+
+
+class Split(NamedTuple):
+    """Rows to train on, and rows to score: test rows, or validation rows if `--score_on=valid`."""
+
+    train: np.ndarray
+    scored: np.ndarray
+
+
+class PairStudy(Study):
+    """Subclasses set the arrays, one row per input. Labels count from 0, and index their names."""
+
+    x: np.ndarray
+    group: np.ndarray
+    domain: np.ndarray
+    group_names: Sequence[str]
+    domain_names: Sequence[str]
+    likelihood: Likelihood = "bernoulli"
+    pairs_cross_domains = True
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        self.prefix = "valid_" if self.options.score_on == "valid" else ""
+        self._transforms: dict[str, Callable[..., jax.Array]] = {}
+
+    @abstractmethod
+    def split(self, case: Case) -> Split:
+        """It depends on the seed and the fold alone. All folds train on equally many rows."""
+
+    @abstractmethod
+    def scores(self, case: Case, encode: Encode) -> dict[str, float]:
+        """The experiment's metrics."""
+
+    def check(self) -> None:
+        """Refuses settings that do not suit the arrays. Call it once they are set."""
+        config, features = self.settings.config(), self.x[0].size
+        if config.network == "conv" and self.x.ndim == 2:
+            raise UserError("--network=conv needs images, and this data is a table. Use --network=mlp.")
+        limit = min(features, len(self.split(self.cases("pca")[0]).train))
+        if "pca" in self.options.methods and config.latent > limit:
+            raise UserError(f"pca finds at most {limit} components in this data. Lower --latent.")
+
+    def sampler(self, case: Case) -> PairSampler:
+        return PairSampler(
+            self.group, self.domain if self.pairs_cross_domains else None, self.split(case).train
+        )
+
+    def model(self, case: Case, **swept: float) -> Model:
+        steps = self.options.epochs * -(-len(self.split(case).train) // self.options.batch_size)
+        problem = Problem(self.x.shape[1:], self.likelihood, len(self.group_names), steps)
+        return MODELS[case.method](self.settings.config(**swept), problem)
+
+    def sweep(self, method: str, cases: Sequence[Case]) -> tuple[Sweep, list[Run]] | None:
+        if method == "pca":
+            return None
+        size = self.options.batch_size
+        runs = [
+            Run(case.name, case.seed, self.sampler(case).batches(size, case.seed), case.swept)
+            for case in cases
+        ]
+        data = {"x": self.x, "group": self.group.astype(np.int32)}
+        return Sweep(
+            lambda **swept: self.model(cases[0], **swept).method(), data, epochs=self.options.epochs
+        ), runs
+
+    def encoder(self, case: Case, result: Result | None) -> Encode:
+        if result is None:
+            pca = PCA(self.settings.config().latent, random_state=case.seed).fit(
+                self._flat(self.split(case).train)
+            )
+            return lambda rows: pca.transform(self._flat(rows))
+        name = f"{case.method} {case.swept}"
+        if name not in self._transforms:
+            self._transforms[name] = jax.jit(self.model(case, **case.swept).transform)
+        transform, weights = self._transforms[name], jax.device_put((result.params, result.state))
+
+        def encode(rows: np.ndarray) -> np.ndarray:
+            blocks = np.resize(rows, (-(-len(rows) // _BLOCK), _BLOCK))
+            return np.concatenate([transform(*weights, self.x[block]) for block in blocks])[: len(rows)]
+
+        return encode
+
+    def evaluate(self, case: Case, result: Result | None) -> dict[str, float]:
+        encode = self.encoder(case, result)
+        spread = float(encode(self.split(case).scored).astype(float).std(axis=0).max())
+        metrics = self.scores(case, encode) | {"code_spread": spread}
+        return {self.prefix + name: value for name, value in metrics.items()}
+
+    def comparisons(self) -> list[tuple[str, str]]:
+        ours = [method for method in ("nested_vae_plus", "nested_vae") if method in self.options.methods]
+        return [(a, b) for i, a in enumerate(ours) for b in self.options.methods if b not in ours[: i + 1]]
+
+    def warnings(self, results: pd.DataFrame) -> list[str]:
+        spreads = results[results.metric == f"{self.prefix}code_spread"]
+        return [
+            f"The code of {method} collapsed in {len(runs)} of {(spreads.method == method).sum()} runs "
+            f"(first: seed {runs.seed.iloc[0]}, {runs.setting.iloc[0]}): it hardly depends on the input. "
+            + _CURES.get(str(method), "Lower the weights of its regularisers, or --learning_rate.")
+            for method, runs in spreads[spreads.value < _COLLAPSED].groupby("method")
+        ]
+
+    def pictures(self, first: Sequence[Trained], results: pd.DataFrame) -> Iterator[Picture]:
+        scored = self.split(first[0][0]).scored
+        rows = np.random.default_rng(0).permutation(scored)[: pictures.UMAP_POINTS]
+        labels = [(self.group[rows], self.group_names), (self.domain[rows], self.domain_names)]
+        yield pictures.umap({case.method: self.encoder(case, result)(rows) for case, result in first}, labels)
+        if self.x.ndim > 2:
+            # One input of each group in turn, up to ten.
+            turn = pd.Series(rows).groupby(self.group[rows]).cumcount()
+            inputs = self.x[rows[np.lexsort((self.group[rows], turn))[:10]]]
+            decoded = {
+                case.method: jax.jit(self.model(case, **case.swept).reconstruct)(
+                    result.params, result.state, inputs
+                )
+                for case, result in first
+                if result is not None
+            }
+            yield from pictures.decodings(inputs, decoded)
+
+    def _flat(self, rows: np.ndarray) -> np.ndarray:
+        return self.x[rows].reshape(len(rows), -1) / np.float32(255 if self.x.dtype == np.uint8 else 1)

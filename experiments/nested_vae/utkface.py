@@ -1,0 +1,113 @@
+"""UTKFace: how evenly a code of faces predicts the labelled sex across two races."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pandas as pd
+from sklearn.ensemble import GradientBoostingClassifier
+from sklearn.metrics import f1_score, roc_auc_score
+
+from experiments.harness.errors import UserError
+from experiments.harness.settings import Settings
+from experiments.harness.study import Case, Picture, Trained, fingerprint, setting_name
+from experiments.nested_vae import pictures
+from experiments.nested_vae.study import Encode, PairStudy, Split
+from experiments.readers.paths import existing
+from experiments.readers.utkface import read_utkface
+from nested_vae_jax import adjusted_parity
+
+_FEWEST = 5  # images of each sex and race: one to test, one to validate, and a pair to spare
+_PUBLISHED = {"adjusted_parity_male": 0.699, "adjusted_parity_female": 0.641}  # Vowels et al., section 4
+
+
+class UtkFace(PairStudy):
+    title = "UTKFace"
+    group_names = ("male", "female")
+    domain_names = ("white", "black")
+    pairs_cross_domains = False  # At 100% white there is only one, so training never reads the race.
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        options = self.options
+        faces = read_utkface(existing(options.data, "UTKFace's folder or archive"), options.image_size)
+        used = faces.race < 2
+        self.x, self.group, self.domain = faces.images[used], faces.sex[used], faces.race[used]
+        rng, scored = np.random.default_rng(0), []
+        self._pools: list[list[np.ndarray]] = [[], []]  # training rows by race, then sex
+        for race, sex in np.ndindex(2, 2):
+            rows = rng.permutation(np.flatnonzero((self.domain == race) & (self.group == sex)))
+            if len(rows) < _FEWEST:
+                raise UserError(
+                    f"--data: {options.data} has {len(rows)} usable images labelled "
+                    f"{self.domain_names[race]} and {self.group_names[sex]}; each such group needs "
+                    f"{_FEWEST}. Give more of the data set."
+                )
+            held, rows = np.split(rows, [len(rows) // 5])
+            if self.prefix:
+                held, rows = np.split(rows, [max(1, len(rows) // 10)])
+            scored.append(held)
+            self._pools[race].append(rows)
+        self._scored = np.concatenate(scored)
+        # The size that serves every mix from 50% to 100% white, so that it does not depend on --white.
+        white, black = (sum(map(len, pools)) for pools in self._pools)
+        self._size = min(white, 2 * black)
+        if short := [share for share in options.white if self._size - round(share * self._size) > black]:
+            raise UserError(f"--white={short[0]} needs more than the {black} black training faces. Raise it.")
+        self.folds = [{"white": share} for share in options.white]
+        self.fingerprint = fingerprint(self.x, self.group.astype(np.int32), self.domain.astype(np.int32))
+        overall = ["adjusted_parity_male", "adjusted_parity_female", "auroc_white", "auroc_black"]
+        by_group = [f"f1_{sex}_{race}" for sex in self.group_names for race in self.domain_names]
+        self.tables = {
+            "Parity and AU-ROC": [self.prefix + metric for metric in overall],
+            "F1 by sex and race": [self.prefix + metric for metric in by_group],
+        }
+        self.published = {("nested_vae", setting_name({"white": 0.5}), m): v for m, v in _PUBLISHED.items()}
+        self.notes = [
+            f"{self._size:,} training and {len(self._scored):,} {options.score_on} images, at "
+            f"{options.image_size}×{options.image_size}. Skipped: {faces.malformed} malformed names, "
+            f"{faces.repeats} repeats of another image, {faces.conflicting} identical images whose labels "
+            f"disagree, and {np.sum(~used):,} images of other races.",
+            "† The paper's data differ: it says nothing of duplicates, nor of the split or the mix behind "
+            "its figure.",
+            "UTKFace (Zhang, Song and Qi, 2017) is for non-commercial research only, and the report shows "
+            "some of its faces. Its labels are estimates from appearance, not the people's own words.",
+        ]
+        self.check()
+
+    def split(self, case: Case) -> Split:
+        rng, white = np.random.default_rng([case.seed, 1]), round(case.fold["white"] * self._size)
+        train = []
+        for (men, women), count in zip(self._pools, (white, self._size - white), strict=True):
+            male = round(count * len(men) / (len(men) + len(women)))
+            train += [rng.permutation(men)[:male], rng.permutation(women)[: count - male]]
+        return Split(np.concatenate(train), self._scored)
+
+    def scores(self, case: Case, encode: Encode) -> dict[str, float]:
+        train, scored = self.split(case)
+        codes = encode(train)
+        probe = GradientBoostingClassifier(
+            n_estimators=300,
+            learning_rate=0.25,
+            max_depth=5,
+            max_features=min(50, codes.shape[1]),
+            min_samples_split=0.7,
+            random_state=case.seed,
+        ).fit(codes, self.group[train])
+        female, scores = probe.predict_proba(encode(scored))[:, 1], {}
+        for index, race in enumerate(self.domain_names):
+            members = self.domain[scored] == index
+            actual = self.group[scored][members]
+            scores[f"auroc_{race}"] = roc_auc_score(actual, female[members])
+            for sex, f1 in zip(
+                self.group_names, f1_score(actual, female[members] > 0.5, average=None), strict=True
+            ):
+                scores[f"f1_{sex}_{race}"] = f1
+        for sex in self.group_names:
+            scores[f"adjusted_parity_{sex}"] = adjusted_parity(
+                [scores[f"f1_{sex}_{r}"] for r in self.domain_names]
+            )
+        return scores
+
+    def pictures(self, first: Sequence[Trained], results: pd.DataFrame) -> Iterator[Picture]:
+        yield pictures.race_mix(results, {race: f"{self.prefix}auroc_{race}" for race in self.domain_names})
+        yield from super().pictures(first, results)

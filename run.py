@@ -1,0 +1,52 @@
+"""Sets up `.venv` beside this file, then runs the demo or the tests. It needs nothing but Python.
+
+Usage: python3 run.py demo | python3 run.py test [pytest's arguments]
+"""
+
+import os
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent
+SCRIPTS = ROOT / ".venv" / ("Scripts" if os.name == "nt" else "bin")
+OLDEST_PYTHON = (3, 11)
+DEMOS = {
+    "runs/demo/mrlns": "mrlns --experiment=synthetic --s=0.7 --seeds=4 --epochs=10",
+    "runs/demo/nested-vae": "nested-vae --experiment=rotated_mnist --epochs=20 "
+    "--methods=nested_vae,nested_vae_plus,beta_vae,pca",
+}
+
+
+def call(program: str, *arguments: str) -> None:
+    print("$", program, *arguments, flush=True)
+    if status := subprocess.call([SCRIPTS / program, *arguments], cwd=ROOT):
+        sys.exit(status)
+
+
+def install(requirement: str) -> None:
+    if not any(SCRIPTS.glob("pip*")):
+        venv.create(SCRIPTS.parent, with_pip=True)
+    call("python", "-m", "pip", "install", "--quiet", "--no-compile", "--editable", requirement)
+
+
+def main(arguments: list[str]) -> None:
+    if sys.version_info < OLDEST_PYTHON:
+        sys.exit("This needs Python 3.11 or newer.")
+    if arguments == ["demo"]:
+        install(".")
+        for folder, command in DEMOS.items():
+            call(*command.split(), f"--workdir={folder}")
+        print(
+            "\nOpen these reports in a browser:", *(ROOT / name / "report.html" for name in DEMOS), sep="\n  "
+        )
+    elif arguments[:1] == ["test"]:
+        install(".[dev]")
+        call("python", "-m", "pytest", "--numprocesses=2", *arguments[1:])
+    else:
+        sys.exit(__doc__)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

@@ -1,0 +1,116 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from experiments.mrlns import labelled
+
+CUSTOM = (
+    "mrlns --experiment=custom --data=d.npz --modalities=a,b --seeds=1 --hidden=16 "
+    "--learning_rate=0.01 --input_dropout=0"
+)
+RNG = np.random.default_rng(0)
+CLASS = RNG.integers(3, size=300)
+ARRAYS = {
+    "a": 1e4 + 50 * (np.eye(3)[CLASS] + RNG.normal(0, 0.1, (300, 3))),
+    "b": np.column_stack([RNG.normal(size=300), np.ones(300)]),
+    "label": CLASS,
+    "part": np.array(["train"] * 200 + ["valid"] * 50 + ["test"] * 50),
+}
+
+
+def save(**changes):
+    np.savez("d.npz", **ARRAYS | changes)
+
+
+@pytest.mark.parametrize(
+    "label", [CLASS == 1, np.array(["cat", "dog", "eel"])[CLASS]], ids=["binary", "text"]
+)
+def test_planted_classes_are_learned_from_unscaled_features(label, shell):
+    save(label=label)
+    means = shell(CUSTOM + " --methods=mrlns,linear --epochs=20").means()
+    assert means["mrlns", "accuracy"] == means["linear", "accuracy"] == 1
+
+
+def test_planted_values_are_learned_in_their_own_units_with_preprocessing_from_training_rows(shell):
+    save(label=500 + 100.0 * CLASS)
+    means = shell(CUSTOM + " --methods=mrlns --split=part").means()
+    assert 0.01 < means["mrlns", "mae"] < 10
+    assert "acc7" not in means["mrlns"]
+    fitted = json.loads(Path("run/checkpoints/manifest.json").read_text())["preprocessing"]
+    np.testing.assert_allclose(fitted["modalities"]["a"]["mean"], ARRAYS["a"][:200].mean(axis=0))
+
+
+def test_data_may_move_but_not_change(shell):
+    save()
+    before = shell(CUSTOM + " --methods=linear").results()
+    Path("d.npz").rename("moved.npz")
+    shell.refused("mrlns --mode=eval", "d.npz does not exist")
+    pd.testing.assert_series_equal(shell("mrlns --mode=eval --data=moved.npz").results(), before)
+    save(a=ARRAYS["a"] + 1)
+    shell.refused(CUSTOM + " --methods=linear", "not what run was trained on")
+
+
+def test_users_names_stay_text(shell):
+    save(**{"<script>|*x*": ARRAYS["a"]})
+    shell(CUSTOM + " --methods=linear --modalities=<script>|*x*")
+    assert "&lt;script&gt;|*x*" in Path("run/report.html").read_text("utf-8")
+    assert r"\<script\>\|\*x\*" in Path("run/summary.md").read_text("utf-8")
+
+
+@pytest.mark.parametrize(
+    ("changes", "flags", "words"),
+    [
+        ({}, "--modalities=a,c", ["--modalities", "no array 'c'", "a, b, label"]),
+        ({}, "--modalities=", ["Give --modalities", "a, b"]),
+        ({}, "--modalities=a,Label", ["includes the label"]),
+        ({}, "--label=labels", ["--label", "Did you mean label"]),
+        ({"b": ARRAYS["b"][:299]}, "", ["'a' has 300", "'b' has 299"]),
+        ({"b": np.where(np.arange(300) == 7, np.inf, 1)}, "", ["'b'", "infinity", "row 7"]),
+        ({"b": ARRAYS["part"]}, "", ["'b'", "not real numbers"]),
+        ({"label": np.where(np.arange(300) == 9, np.nan, CLASS)}, "", ["missing label", "row 9"]),
+        ({"label": np.array(["x", "y", " "])[CLASS]}, "", ["missing label"]),
+        ({"label": 0 * CLASS}, "", ["single class"]),
+        ({"label": np.arange(300) >= 200}, "--split=part", ["single class in the training rows"]),
+        ({"label": np.eye(3)[CLASS]}, "", ["(300, 3)", "one value per row"]),
+        ({"label": np.arange(300)}, "", ["300 classes", "--task=regression"]),
+        ({"part": CLASS}, "--split=part", ["--split", "'train', 'valid' and 'test'"]),
+        ({"part": np.full(300, "train")}, "--split=part", ["no 'test' rows"]),
+    ],
+)
+def test_bad_data_is_named_before_anything_is_written(changes, flags, words, shell):
+    save(**changes)
+    shell.refused(f"{CUSTOM} {flags}", *words)
+    assert not Path("run").exists()
+
+
+def test_splits_and_labels_as_people_spell_them():
+    parts, _ = labelled.split("s", np.array([" Train", "VAL", "test ", "training", "dev"]), np.zeros(5))
+    assert [rows.tolist() for rows in parts] == [[0, 3], [1, 4], [2]]
+    numbers, classes = labelled.labels("y", np.array([["Cat"], ["cat "], ["dog"], ["DOG"]]), "auto")
+    assert (numbers.tolist(), classes) == ([0, 0, 1, 1], ["Cat", "dog"])
+    assert labelled.labels("y", np.array([0.0, 1, 1, 0]), "classification")[1] == ["0.0", "1.0"]
+    assert labelled.labels("y", np.array([1, 2, 3]), "regression")[1] is None
+
+
+def test_a_random_split_is_disjoint_whole_and_stratified():
+    strata = np.repeat([0, 1], [180, 20])
+    parts, _ = labelled.split("", None, strata)
+    assert sorted(np.concatenate(parts)) == list(range(200))
+    assert [np.bincount(strata[rows]).tolist() for rows in parts] == [[126, 14], [27, 3], [27, 3]]
+
+
+def test_mrlns_beats_ridge_on_real_mosi(shell, real_data):
+    data = real_data / "mosi" / "mosi_utterance.npz"
+    command = f"mrlns --experiment=custom --data={data} --modalities=text_glove,audio --label=label"
+    means = shell(command + " --split=split_standard --methods=mrlns,linear").means()
+    assert means["mrlns", "mae"] < min(1.183, means["linear", "mae"])
+
+
+@pytest.mark.slow
+def test_the_papers_synthetic_tables(shell):
+    results = shell("mrlns --experiment=synthetic --preset=paper").results()
+    assert len(results) == 5 * 4 * 10 * 9
+    assert results["mrlns"].xs("accuracy", level="metric").groupby("setting").mean().min() >= 0.83

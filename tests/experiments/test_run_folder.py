@@ -1,0 +1,181 @@
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import filelock
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+from experiments.harness import flags, summary
+from experiments.harness.study import Study
+from experiments.mrlns.settings import BINARY as MRLNS
+from experiments.mrlns.synthetic import Synthetic
+from experiments.nested_vae.rotated_mnist import RotatedMnist
+from experiments.nested_vae.settings import BINARY as NESTED_VAE
+from sweep_jax import loop
+
+TINY = (
+    "mrlns --experiment=synthetic --s=0.3 --train_rows=256 --test_rows=64 "
+    "--epochs=2 --hidden=4 --methods=net --seeds=1"
+)
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+def test_a_run_writes_the_folder_and_eval_rebuilds_it_from_the_checkpoints_in_a_new_process(shell):
+    shell(TINY + " --methods=net,mrlns --seeds=2")
+    results, text = shell.results(), Path("run/summary.md").read_text("utf-8")
+    assert (
+        Path("run/results.csv")
+        .read_text()
+        .startswith("method,seed,setting,metric,value\nnet,0,s=0.3,accuracy,")
+    )
+    assert len(results) == 2 * 2 * 9
+    assert text in shell.out
+    assert "(published 0.631†)" in text
+    page = Path("run/report.html").read_text("utf-8")
+    assert page.count("data:image/png;base64") == len(list(Path("run/figures").iterdir())) == 3
+    assert "://" not in page
+    manifest = json.loads(Path("run/checkpoints/manifest.json").read_text())
+    assert {"format", "config", "preprocessing", "versions", "fingerprint"} <= set(manifest)
+
+    shutil.copytree("run/checkpoints", "moved/checkpoints")
+    subprocess.run(
+        [sys.executable, "-m", "experiments.mrlns.main", "--mode=eval", "--workdir=moved"], check=True
+    )
+    pd.testing.assert_series_equal(shell.results("moved"), results, atol=1e-6)
+    assert Path("moved/config.flags").read_text() == Path("run/config.flags").read_text()
+
+
+def test_more_seeds_and_methods_train_only_the_new_runs_and_equal_a_rerun_from_the_flag_file(shell):
+    shell(TINY)
+    first = contents("run/checkpoints/net/0")
+    shell(TINY + " --methods=aux --seeds=2")
+    assert contents("run/checkpoints/net/0") == first
+    shell("mrlns --flagfile=run/config.flags --workdir=again")
+    assert len(shell.results()) == 2 * 2 * 9
+    pd.testing.assert_series_equal(shell.results("again"), shell.results(), atol=1e-4)
+
+
+def test_an_interrupted_command_goes_on_to_the_same_results(shell, monkeypatch):
+    write = loop.Checkpoint.write
+
+    def write_then_stop(checkpoint, tree):
+        write(checkpoint, tree)
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(loop.Checkpoint, "write", write_then_stop)
+        patch.setitem(loop.Sweep.__init__.__kwdefaults__, "checkpoint_seconds", 0)
+        assert "same command" in shell(TINY, status=130).err
+    shell.refused("mrlns --mode=eval", "Finish the training")
+    shell(TINY)(TINY + " --workdir=unbroken")
+    pd.testing.assert_series_equal(shell.results(), shell.results("unbroken"), check_exact=True)
+
+
+def test_a_trained_folder_refuses_what_would_spoil_it_and_is_left_as_it_was(shell):
+    shell(TINY)
+    before = contents("run")
+    shell.refused(TINY + " --learning_rate=0.01", "--learning_rate=0.001, not 0.01")
+    shell.refused("mrlns --mode=eval --epochs=3", "--epochs=2, not 3")
+    shell.refused("mrlns --experiment=custom", "--experiment=synthetic, not custom")
+    shell.refused("nested-vae --experiment=rotated_mnist", "belongs to `mrlns`")
+    with filelock.FileLock("run/checkpoints/.lock"):
+        shell.refused(TINY, "Another command")
+    assert contents("run") == before
+    manifest = Path("run/checkpoints/manifest.json")
+    manifest.write_text(manifest.read_text().replace('"format": 1', '"format": 2'))
+    shell.refused(TINY, "format 2", "Upgrade")
+
+
+def test_a_folder_of_other_files_is_refused(shell):
+    Path("run").mkdir()
+    Path("run/results.csv").write_text("mine")
+    shell.refused(TINY, "other files", "results.csv")
+    assert contents("run") == {Path("run/results.csv"): b"mine"}
+
+
+def test_a_diverged_run_is_named_and_left_out_while_its_neighbour_is_reported(shell):
+    shell(TINY + " --learning_rate=0.001,1e30", status=1)
+    assert "run net/seed=0/s=0.3;learning_rate=1e+30 diverged at step 1: 'task' is not finite" in shell.err
+    assert "diverged" in Path("run/report.html").read_text("utf-8")
+    assert set(shell.results().index.get_level_values("setting")) == {"s=0.3;learning_rate=0.001"}
+    shell(TINY + " --learning_rate=1e30 --workdir=all_fail", status=1)
+    assert shell.results("all_fail").empty
+
+
+@pytest.mark.parametrize(
+    ("command", "words"),
+    [
+        ("mrlns", ["--experiment", "synthetic"]),
+        ("mrlns --experiment=synthetik", ["Did you mean synthetic"]),
+        (TINY + " --methods=net,mrlsn", ["--methods", "mrlsn", "Did you mean mrlns"]),
+        (TINY + " --methods=", ["--methods"]),
+        (TINY + " --methods=net, aux", ["'aux' belongs to no flag"]),
+        (TINY + " --epoch=3", ["epoch", "Did you mean: epochs"]),
+        (TINY + " --epochs=0", ["--epochs", "whole number"]),
+        (TINY + " --seeds=0,1,2", ["--seeds", "whole number"]),
+        (TINY + " --learning_rate=nan", ["--learning_rate"]),
+        (TINY + " --learning_rate=0,001", ["--learning_rate"]),
+        (TINY + " --s=0,3", ["--s", "[0, 1)"]),
+        (TINY + " --input_dropout=0,1", ["--input_dropout"]),
+        (TINY + " --theta=1,05", ["--theta", "decimal point"]),
+        (TINY + " --data=x.npz", ["--data does not apply"]),
+        (TINY + " --preset=fast", ["--preset", "quick"]),
+        (TINY + " --flagfile=absent.flags", ["absent.flags"]),
+        ("mrlns --mode=eval", ["no trained run"]),
+        ("mrlns --experiment=custom --data=absent.npz", ["absent.npz does not exist"]),
+        ("nested-vae --experiment=utkface", ["needs --data"]),
+        ("nested-vae --experiment=rotated_mnist --held_out=20", ["--held_out", "20"]),
+    ],
+)
+def test_a_mistake_gets_one_line_and_writes_nothing(command, words, shell):
+    shell.refused(command, *words)
+    assert not list(Path().iterdir())
+
+
+@pytest.mark.parametrize("binary", [MRLNS, NESTED_VAE], ids=lambda binary: binary.name)
+def test_help_lists_every_flag_and_every_preset_survives_its_flag_file(binary, shell):
+    text = shell(f"{binary.name} --help").out
+    for name, experiment in binary.experiments.items():
+        for preset, overrides in experiment.presets.items():
+            settings = flags.resolve(binary, {"experiment": name, "preset": preset})
+            assert set(overrides) <= set(settings.values)
+            assert all(f"--{flag} " in text for flag in settings.values)
+            assert flags.resolve(binary, flags.as_flags(settings)) == settings
+
+
+def tables_of(study: Study, rows):
+    results = pd.DataFrame(rows, columns=["method", "seed", "setting", "metric", "value"])
+    return [table.cells.to_numpy().tolist() for table in summary.tables(study, results)]
+
+
+def test_differences_are_paired_by_seed_and_their_interval_is_scipys():
+    study = Synthetic(flags.resolve(MRLNS, {"experiment": "synthetic", "train_rows": "2"}))
+    net, aux = {0: 0.5, 1: 0.7, 2: 0.9, 3: 0.1}, {2: 0.93, 0: 0.51, 1: 0.72}
+    rows = [
+        (m, seed, "s=0.3", "accuracy", v)
+        for m, runs in {"net": net, "aux": aux}.items()
+        for seed, v in runs.items()
+    ]
+    figures, differences = tables_of(study, rows)
+    assert figures == [["s=0.3", "net", "4", "0.550 ± 0.342"], ["s=0.3", "aux", "3", "0.720 ± 0.210"]]
+    low, high = stats.ttest_rel([0.51, 0.72, 0.93], [0.5, 0.7, 0.9]).confidence_interval()
+    assert differences == [["s=0.3", "aux − net", "3", f"+0.020 [{low:+.3f}, {high:+.3f}]"]]
+
+
+def test_means_over_folds_leave_out_a_seed_that_lacks_one():
+    study = RotatedMnist(
+        flags.resolve(NESTED_VAE, {"experiment": "rotated_mnist", "held_out": "0,30", "per_class": "2"})
+    )
+    scores = {(0, 0): 0.6, (0, 30): 0.8, (1, 30): 1.0}
+    rows = [("pca", seed, f"held_out={angle}", "digit_f1", v) for (seed, angle), v in scores.items()]
+    pooled, by_fold = tables_of(study, rows)
+    assert pooled == [["pca", "1", "0.700"]]
+    assert np.array(by_fold)[:, 2].tolist() == ["1", "2"]
