@@ -9,7 +9,9 @@ Outer = Literal["kl", "dip_vae_i", "dip_vae_ii", "info_vae"]
 
 @dataclass(frozen=True)
 class Config:
-    network: Annotated[Literal["mlp", "conv"], "The outer encoder and decoder of every method."] = "mlp"
+    network: Annotated[Literal["auto", "mlp", "conv"], "The outer networks. 'auto' is 'conv' for images."] = (
+        "auto"
+    )
     hidden: Annotated[tuple[int, ...], "Hidden widths of 'mlp'. 'conv' uses the last alone."] = (256, 128)
     channels: Annotated[int, "Channels of the first convolution."] = 32
     latent: Annotated[int, "Width of the rivals' codes, and of pca."] = 10

@@ -42,8 +42,11 @@ class Denoising(Model):
     def standardised(self, state: Tree, x: Array) -> Array:
         return (x - state["centre"]) / state["spread"]
 
-    def corrupted(self, state: Tree, x: Array, key: Array, step: Array, rate: float) -> tuple[Array, Tree]:
+    def corrupted(self, state: Tree, x: Array, key: Array, step: Array, rate: ArrayLike) -> tuple[Array, Tree]:
         """What the encoder reads of packed pairs in training, and the new state."""
+        if len(self.problem.shape) == 1:
+            # Cancelling a domain can take every column of a table, so its dropout fades out by half time.
+            rate = rate * jnp.maximum(1 - 2 * step / self.problem.steps, 0)
         batch = {"centre": x.mean(), "spread": jnp.sqrt(x.var(axis=(0, 1)).mean()) + 1e-6}
         state = state | follow({name: state[name] for name in batch}, batch, step)
         return self.standardised(state, drop_inputs(key, x, rate)), state

@@ -78,28 +78,32 @@ class Networks:
     shape: tuple[int, ...]
 
     def __post_init__(self) -> None:
-        if self.config.network == "conv" and len(self.shape) not in (2, 3):
+        if self._convolves and len(self.shape) not in (2, 3):
             raise ValueError(f"The 'conv' network needs images, not inputs of shape {self.shape}. Use 'mlp'.")
+
+    @property
+    def _convolves(self) -> bool:
+        return len(self.shape) > 1 if self.config.network == "auto" else self.config.network == "conv"
 
     def pack(self, x: Array) -> Array:
         """N inputs as floats in the packed form. `uint8` is scaled to [0, 1]."""
         x = x / 255 if x.dtype == jnp.uint8 else x.astype(jnp.float32)
-        if self.config.network == "mlp":
+        if not self._convolves:
             return x.reshape(len(x), -1)
         return to_blocks(x.reshape(len(x), *self.shape[:2], -1), _BLOCK)
 
     def unpack(self, x: Array) -> Array:
-        if self.config.network == "conv":
+        if self._convolves:
             x = from_blocks(x, _BLOCK)[:, : self.shape[0], : self.shape[1]]
         return x.reshape(len(x), *self.shape)
 
     def encoder(self, outputs: int) -> nn.Module:
-        if self.config.network == "mlp":
+        if not self._convolves:
             return MLP(self.config.hidden, outputs)
         return ConvEncoder(self.config.channels, self.config.hidden[-1], outputs)
 
     def decoder(self) -> nn.Module:
-        if self.config.network == "mlp":
+        if not self._convolves:
             return MLP(self.config.hidden[::-1], math.prod(self.shape))
         grid = [math.ceil(side / _BLOCK) for side in self.shape[:2]]
         shape = (*grid, _BLOCK**2 * math.prod(self.shape[2:]))

@@ -1,5 +1,6 @@
 """The one pass that both binaries make: flags → checked arrays → runs → tidy results → report."""
 
+import io
 import os
 import pkgutil
 import sys
@@ -8,6 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import jax
+import joblib
 
 from experiments.harness import flags
 from experiments.harness.errors import UserError
@@ -17,15 +19,16 @@ from sweep_jax import CheckpointError
 _DIVERGED, _MISTAKE, _INTERRUPTED = 1, 2, 130
 
 
-def use_all_cores() -> None:
-    """Makes a JAX device of each CPU core, unless the user has chosen. Call it before any array work.
+def main(binary: Binary) -> int:
+    """A console script. Unless the user has chosen otherwise, each CPU core becomes a JAX device.
 
     Runs on a core each are faster than one run after another on all cores.
     """
-    import joblib
-
     if jax.config.values["jax_num_cpu_devices"] < 0 and "device_count" not in os.environ.get("XLA_FLAGS", ""):
         jax.config.update("jax_num_cpu_devices", joblib.cpu_count())
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # Tables hold ± and −, which not every console can show.
+    return run(binary, sys.argv[1:])
 
 
 def run(binary: Binary, arguments: Sequence[str]) -> int:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
@@ -26,6 +27,15 @@ def panels(
     for axis in axes:
         axis.spines[["top", "right"]].set_visible(False)
     return figure, axes[:count]
+
+
+def against_folds(axis: Axes, results: pd.DataFrame, metric: str, fold: str) -> None:
+    """A metric's mean and deviation over seeds against one part of the setting. The rest names the line."""
+    runs = results[results.metric == metric]
+    parts = runs.setting.str.extract(f"{fold}=([^;]+);?(.*)")
+    for line, values in runs.value.groupby((runs.method + " " + parts[1]).str.strip(), sort=False):
+        points = values.groupby(parts[0].astype(float)).agg(["mean", "std"]).fillna(0)
+        axis.errorbar(points.index, points["mean"], points["std"], marker=".", capsize=2, label=line)
 
 
 def loss_curves(results: Mapping[str, Sequence[Result]]) -> list[Picture]:

@@ -5,6 +5,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import Annotated, Any
 
+SplitName = Annotated[
+    str,
+    "The name of an array of 'train', 'valid' and 'test'. Without it, rows are split 70:15:15 at random.",
+]
+
 
 @dataclass(frozen=True)
 class Options:

@@ -8,8 +8,8 @@ from sklearn.preprocessing import StandardScaler
 from experiments.harness.errors import UserError, choices
 from experiments.harness.settings import Settings
 from experiments.harness.study import Case, fingerprint
-from experiments.mrlns import labelled
 from experiments.mrlns.study import ModalityStudy
+from experiments.readers import labelled
 from experiments.readers.npz import array_names, read_npz
 from experiments.readers.paths import existing
 from mrlns_jax import sentiment_metrics
@@ -87,7 +87,8 @@ class Custom(ModalityStudy):
             raise UserError(f"--modalities includes the label '{options.label}'. Leave it out.")
         arrays = read_npz(path, wanted)
         modalities = [
-            labelled.features(name, array) for name, array in zip(options.modalities, arrays, strict=False)
+            labelled.features("modalities", name, array)
+            for name, array in zip(options.modalities, arrays, strict=False)
         ]
         return modalities, arrays[len(modalities)], arrays[-1] if options.split else None
 

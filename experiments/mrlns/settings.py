@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
-from experiments.harness.settings import Binary, Experiment, Options
+from experiments.harness.settings import Binary, Experiment, Options, SplitName
 from mrlns_jax.config import Config
 from mrlns_jax.synthetic import Repair
 
@@ -26,10 +26,7 @@ class CustomOptions(Options):
     data: Annotated[str, "An .npz file whose arrays have one row per sample."] = ""
     modalities: Annotated[tuple[str, ...], "Comma-separated names of the arrays to learn from."] = ()
     label: Annotated[str, "The name of the array to predict."] = "label"
-    split: Annotated[
-        str,
-        "The name of an array of 'train', 'valid' and 'test'. Without it, rows are split 70:15:15 at random.",
-    ] = ""
+    split: SplitName = ""
     task: Annotated[
         Literal["auto", "classification", "regression"],
         "'auto' takes floats as values, and all else as classes.",

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from experiments.harness.errors import UserError
-from experiments.harness.plots import panels
+from experiments.harness.plots import against_folds, panels
 from experiments.harness.settings import Settings
 from experiments.harness.study import Case, Picture, Trained, fingerprint, setting_name
 from experiments.mrlns.published import FIGURES, METRICS
@@ -77,12 +77,8 @@ class Synthetic(ModalityStudy):
 
     def pictures(self, first: Sequence[Trained], results: pd.DataFrame) -> Iterator[Picture]:
         figure, axes = panels(len(METRICS), columns=4, size=(2.8, 2.3))
-        parts = results.setting.str.extract(r"s=([^;]+);?(.*)")
-        results = results.assign(s=parts[0].astype(float), line=(results.method + " " + parts[1]).str.strip())
         for axis, metric in zip(axes, METRICS, strict=True):
-            for line, runs in results[results.metric == metric].groupby("line", sort=False):
-                by_s = runs.groupby("s").value.agg(["mean", "std"]).fillna(0)
-                axis.errorbar(by_s.index, by_s["mean"], by_s["std"], marker=".", capsize=2, label=line)
+            against_folds(axis, results, metric, "s")
             axis.set(title=metric, xlabel="s")
         figure.legend(*axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=4)
         yield Picture(

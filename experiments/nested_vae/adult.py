@@ -4,14 +4,13 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pandas as pd
-from sklearn.ensemble import RandomForestClassifier
 from sklearn.metrics import balanced_accuracy_score
 
 from experiments.harness.errors import UserError
 from experiments.harness.settings import Settings
 from experiments.harness.study import Case, Picture, Trained, fingerprint
 from experiments.nested_vae import pictures
-from experiments.nested_vae.study import Encode, PairStudy, Split
+from experiments.nested_vae.study import Encode, PairStudy, Split, forest
 from experiments.readers.adult import NUMBERS, read_adult
 from experiments.readers.paths import existing
 
@@ -38,7 +37,7 @@ class Adult(PairStudy):
         if any(len(set(zip(self.group[rows], self.domain[rows], strict=True))) < 4 for rows in self._split):
             raise UserError(f"--data: each split of {self.options.data} needs both incomes in both sexes.")
         self.x = self._features(table.drop(columns=["income", "sex"]))
-        self.fingerprint = fingerprint(self.x, self.group, self.domain)
+        self.fingerprint = fingerprint(np.frombuffer(table.to_csv(lineterminator="\n").encode(), np.uint8))
         self.tables = {"Income kept, sex forgotten": [self.prefix + metric for metric in _AUTHORS]}
         self.published = {("nested_vae", "all", metric): value for metric, value in _AUTHORS.items()}
         self.notes = [
@@ -68,16 +67,9 @@ class Adult(PairStudy):
         train_codes, scored_codes, scores = encode(train), encode(scored), {}
         for metric, labels in zip(_AUTHORS, (self.group, self.domain), strict=True):
             # Leaves of one row would fit noise, and make a code look as if it had forgotten more than it has.
-            forest = RandomForestClassifier(
-                min_samples_leaf=20,
-                class_weight="balanced",
-                max_samples=0.5,
-                random_state=case.seed,
-                n_jobs=-1,
-            ).fit(train_codes, labels[train])
-            scores[metric] = balanced_accuracy_score(
-                labels[scored], forest.set_params(n_jobs=1).predict(scored_codes)
-            )
+            settings = {"min_samples_leaf": 20, "class_weight": "balanced", "max_samples": 0.5}
+            probe = forest(train_codes, labels[train], case.seed, **settings)
+            scores[metric] = balanced_accuracy_score(labels[scored], probe.predict(scored_codes))
         return scores
 
     def pictures(self, first: Sequence[Trained], results: pd.DataFrame) -> Iterator[Picture]:

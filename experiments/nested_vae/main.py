@@ -2,13 +2,12 @@
 
 import sys
 
-from experiments.harness.driver import run, use_all_cores
+from experiments.harness import driver
 from experiments.nested_vae.settings import BINARY
 
 
 def main() -> int:
-    use_all_cores()
-    return run(BINARY, sys.argv[1:])
+    return driver.main(BINARY)
 
 
 if __name__ == "__main__":

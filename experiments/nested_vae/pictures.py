@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from experiments.harness.plots import panels
+from experiments.harness.plots import against_folds, panels
 from experiments.harness.study import Picture
 from nested_vae_jax.metrics import change_threshold
 
@@ -52,11 +52,11 @@ def umap(codes: Mapping[str, np.ndarray], labels: Sequence[tuple[np.ndarray, Seq
 
 
 def decodings(inputs: np.ndarray, decoded: Mapping[str, Mapping[str, ArrayLike]]) -> Iterator[Picture]:
-    """`inputs` are `uint8` images; `decoded` holds each method's decodings of them in [0, 1], by kind."""
+    """`inputs` are images in [0, 1]. `decoded` holds each method's decodings of them, by kind."""
     for kind, caption in _DECODINGS.items():
         rows = {method: np.asarray(kinds[kind]) for method, kinds in decoded.items() if kind in kinds}
         if rows:
-            rows = {"input": inputs / 255} | rows
+            rows = {"input": inputs} | rows
             figure, axes = panels(len(rows), columns=1, size=(9, 0.85))
             for axis, (name, images) in zip(axes, rows.items(), strict=True):
                 axis.imshow(np.hstack(list(images)), cmap="gray", vmin=0, vmax=1)
@@ -83,15 +83,9 @@ def changes(pairs: Mapping[str, tuple[np.ndarray, np.ndarray]]) -> Picture:
 def race_mix(results: pd.DataFrame, metrics: Mapping[str, str]) -> Picture:
     """`metrics` names the AU-ROC of each race."""
     figure, axes = panels(len(metrics), size=(4.6, 3.4), sharey=True)
-    parts = results.setting.str.extract(r"white=([^;]+);?(.*)")
-    results = results.assign(
-        white=100 * parts[0].astype(float), line=(results.method + " " + parts[1]).str.strip()
-    )
     for axis, (race, metric) in zip(axes, metrics.items(), strict=True):
-        for line, runs in results[results.metric == metric].groupby("line", sort=False):
-            by_mix = runs.groupby("white").value.agg(["mean", "std"]).fillna(0)
-            axis.errorbar(by_mix.index, by_mix["mean"], by_mix["std"], marker="o", capsize=3, label=line)
-        axis.set(title=f"{race} faces", xlabel="white faces in training (%)", ylabel="AU-ROC for sex")
+        against_folds(axis, results, metric, "white")
+        axis.set(title=f"{race} faces", xlabel="share of white faces in training", ylabel="AU-ROC for sex")
     figure.legend(*axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=4)
     return Picture("race_mix", "AU-ROC against the race mix: mean and standard deviation over seeds.", figure)
 

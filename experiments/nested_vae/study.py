@@ -2,12 +2,13 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 import pandas as pd
 from sklearn.decomposition import PCA
+from sklearn.ensemble import RandomForestClassifier
 
 from experiments.harness.errors import UserError
 from experiments.harness.settings import Settings
@@ -29,6 +30,12 @@ _CURES = {
     "beta_vae": "Lower --beta_vae_beta.",
     "pca": "Check that the inputs differ from one another.",
 }
+
+
+def forest(codes: np.ndarray, labels: np.ndarray, seed: int, **settings: Any) -> RandomForestClassifier:
+    """A fitted probe. It predicts in one thread, as several would add the trees' votes in any order."""
+    fitted = RandomForestClassifier(random_state=seed, n_jobs=-1, **settings).fit(codes, labels)
+    return fitted.set_params(n_jobs=1)
 
 
 class Split(NamedTuple):
@@ -64,12 +71,8 @@ class PairStudy(Study):
 
     def check(self) -> None:
         """Refuses settings that do not suit the arrays. Call it once they are set."""
-        config, features = self.settings.config(), self.x[0].size
-        if config.network == "conv" and self.x.ndim == 2:
+        if self.settings.config().network == "conv" and self.x.ndim == 2:
             raise UserError("--network=conv needs images, and this data is a table. Use --network=mlp.")
-        limit = min(features, len(self.split(self.cases("pca")[0]).train))
-        if "pca" in self.options.methods and config.latent > limit:
-            raise UserError(f"pca finds at most {limit} components in this data. Lower --latent.")
 
     def sampler(self, case: Case) -> PairSampler:
         return PairSampler(
@@ -96,9 +99,8 @@ class PairStudy(Study):
 
     def encoder(self, case: Case, result: Result | None) -> Encode:
         if result is None:
-            pca = PCA(self.settings.config().latent, random_state=case.seed).fit(
-                self._flat(self.split(case).train)
-            )
+            train = self._flat(self.split(case).train)
+            pca = PCA(min(self.settings.config().latent, *train.shape), random_state=case.seed).fit(train)
             return lambda rows: pca.transform(self._flat(rows))
         name = f"{case.method} {case.swept}"
         if name not in self._transforms:
@@ -146,7 +148,11 @@ class PairStudy(Study):
                 for case, result in first
                 if result is not None
             }
-            yield from pictures.decodings(inputs, decoded)
+            yield from pictures.decodings(inputs / self._white, decoded)
 
     def _flat(self, rows: np.ndarray) -> np.ndarray:
-        return self.x[rows].reshape(len(rows), -1) / np.float32(255 if self.x.dtype == np.uint8 else 1)
+        return self.x[rows].reshape(len(rows), -1) / self._white
+
+    @property
+    def _white(self) -> np.float32:
+        return np.float32(255 if self.x.dtype == np.uint8 else 1)

@@ -54,7 +54,9 @@ class UtkFace(PairStudy):
         if short := [share for share in options.white if self._size - round(share * self._size) > black]:
             raise UserError(f"--white={short[0]} needs more than the {black} black training faces. Raise it.")
         self.folds = [{"white": share} for share in options.white]
-        self.fingerprint = fingerprint(self.x, self.group.astype(np.int32), self.domain.astype(np.int32))
+        self.fingerprint = fingerprint(
+            faces.checksums[used], self.group.astype(np.int32), self.domain.astype(np.int32)
+        )
         overall = ["adjusted_parity_male", "adjusted_parity_female", "auroc_white", "auroc_black"]
         by_group = [f"f1_{sex}_{race}" for sex in self.group_names for race in self.domain_names]
         self.tables = {

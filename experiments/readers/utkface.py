@@ -3,6 +3,7 @@
 import hashlib
 import io
 import re
+import zlib
 from collections import defaultdict
 from pathlib import Path
 from typing import NamedTuple
@@ -23,6 +24,7 @@ class Faces(NamedTuple):
     images: np.ndarray
     sex: np.ndarray
     race: np.ndarray
+    checksums: np.ndarray  # of the files, since decoded pixels vary with the JPEG library
     malformed: int  # files skipped for their name
     repeats: int  # files dropped as copies of one that is kept
     conflicting: int  # files dropped because copies disagree on sex or race
@@ -43,7 +45,7 @@ def read_utkface(path: Path, size: int) -> Faces:
             image = opened.convert("RGB")
         small = np.asarray(ImageOps.fit(image, (size, size)))
         copies[hashlib.sha256(image.tobytes()).digest()].append(
-            (file.name, int(labels[1]), int(labels[2]), small)
+            (file.name, int(labels[1]), int(labels[2]), small, zlib.crc32(contents))
         )
     if not copies:
         raise UserError(f"--data: {path} holds no images with names like 25_0_1_20170116174525125.jpg.")
@@ -54,5 +56,7 @@ def read_utkface(path: Path, size: int) -> Faces:
     total, consistent = sum(map(len, copies.values())), sum(map(len, agreeing))
     if not kept:
         raise UserError(f"--data: every image in {path} has a copy with other labels. Check the file names.")
-    _, sex, race, images = map(np.array, zip(*kept, strict=True))
-    return Faces(images, sex, race, malformed, consistent - len(kept), total - consistent)
+    _, sex, race, images, checksums = map(np.array, zip(*kept, strict=True))
+    return Faces(
+        images, sex, race, checksums.astype(np.uint32), malformed, consistent - len(kept), total - consistent
+    )

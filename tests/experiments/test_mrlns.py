@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from experiments.mrlns import labelled
+from experiments.readers import labelled
 
 CUSTOM = (
     "mrlns --experiment=custom --data=d.npz --modalities=a,b --seeds=1 --hidden=16 "

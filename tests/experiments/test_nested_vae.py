@@ -121,19 +121,19 @@ def test_a_collapsed_code_gets_a_warning_that_names_the_cure(shell):
 
 
 def test_face_mixes_have_one_size_their_share_and_one_test_set(faces):
-    mixes = study(experiment="utkface", preset="paper", data=faces, image_size=8, latent=4)
+    mixes = study(experiment="utkface", preset="paper", data=faces, image_size=8)
     splits = [mixes.split(case) for case in mixes.cases("pca")]
     assert [np.mean(mixes.domain[train] == 0) for train, _ in splits[:5]] == [0.5, 0.625, 0.75, 0.875, 1]
     for train, scored in splits:
         assert len(set(train)) == len(train) == 48
         assert list(scored) == list(splits[0].scored)
         assert not set(train) & set(scored)
-    valid = study(experiment="utkface", data=faces, image_size=8, latent=4, score_on="valid")
+    valid = study(experiment="utkface", data=faces, image_size=8, score_on="valid")
     assert not set(np.concatenate(valid.split(valid.cases("pca")[0]))) & set(splits[0].scored)
 
 
 def test_face_scores_belong_to_the_sex_and_race_that_they_name(faces):
-    mixes = study(experiment="utkface", data=faces, image_size=8, latent=4)
+    mixes = study(experiment="utkface", data=faces, image_size=8)
     case = Case("pca", 0, {"white": 1.0}, {})
     # The code is right for white faces, and calls every black face male.
     scores = mixes.scores(case, lambda rows: (mixes.group * (mixes.domain == 0))[rows, None])
@@ -149,7 +149,6 @@ def test_a_run_on_faces(shell, faces):
         f"nested-vae --experiment=utkface --data={faces} --image_size=12 {SMALL} --methods=nested_vae,pca"
     )
     shell.refused(command + " --white=0.1", "--white=0.1")
-    shell.refused(command + " --latent=50", "--latent")
     assert shell(command).results()["pca", 0, "white=1", "adjusted_parity_female"] == 1
     assert {"race_mix", "reconstruction"} <= figures()
     assert "non-commercial" in shell.out
@@ -164,6 +163,43 @@ def test_a_run_on_adult_keeps_the_planted_income_and_forgets_the_sex(shell, adul
     assert means["nested_vae_plus", "income_balanced_accuracy"] > 0.95
     assert means["nested_vae_plus", "sex_balanced_accuracy"] < 0.7 < means["pca", "sex_balanced_accuracy"]
     assert "trade_off" in figures()
+
+
+@pytest.mark.parametrize("shape", [(4,), (6, 10, 3)], ids=["table", "colour images"])
+def test_own_data_defaults_to_nested_vae_plus_which_keeps_the_group_and_forgets_the_site(shape, shell):
+    rng = np.random.default_rng(0)
+    group, site = rng.integers(2, size=(2, 600))
+    x = 900 + 40 * (rng.normal(size=(2, *shape))[group] + rng.normal(size=(2, *shape))[site])
+    np.savez("d.npz", x=x + rng.normal(0, 8, x.shape), kind=np.array(["a", "$b_$"])[group], site=site)
+    means = shell("nested-vae --experiment=custom --data=d.npz --group=kind --domain=site --seeds=1").means()
+    assert means["nested_vae_plus", "group_f1"] > 0.97
+    assert means["nested_vae_plus", "domain_f1"] < means["pca", "domain_f1"] - 0.1
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        ("", ["Give --group", "site"]),
+        ("--group=kind --inputs=images", ["--inputs", "no array 'images'"]),
+        ("--group=kind --inputs=planes", ["(3, 8, 8)", "H×W×3"]),
+        ("--group=kind --inputs=one", ["rows of 'one' are equal"]),
+        ("--group=one", ["single class"]),
+        ("--group=id", ["no group of five"]),
+        ("--group=kind --domain=kind", ["no pairs", "--domain"]),
+    ],
+)
+def test_own_data_that_cannot_work_is_refused(flags, words, shell):
+    rows = np.arange(40)
+    arrays = {
+        "kind": rows % 2,
+        "site": rows % 3,
+        "id": rows,
+        "one": 0 * rows,
+        "planes": np.ones((40, 3, 8, 8)),
+    }
+    np.savez("d.npz", x=rows, **arrays)
+    shell.refused(f"nested-vae --experiment=custom --data=d.npz {flags}", *words)
+    assert not Path("run").exists()
 
 
 def test_the_quick_preset_on_real_digits(shell):

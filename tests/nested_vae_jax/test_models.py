@@ -24,7 +24,7 @@ CONFIG = Config(
 RNG = np.random.default_rng(0)
 GROUP, DOMAIN = RNG.integers(3, size=(2, 900))
 X = (
-    RNG.normal(size=(3, 20))[GROUP] + RNG.normal(size=(3, 20))[DOMAIN] + RNG.normal(0, 0.5, (900, 20))
+    RNG.normal(size=(3, 40))[GROUP] + RNG.normal(size=(3, 40))[DOMAIN] + RNG.normal(0, 0.5, (900, 40))
 ).astype("f4")
 PAIRS = np.asarray(PairSampler(GROUP).sample(jax.random.key(0), 16))
 BATCH = {"x": X[PAIRS], "group": GROUP[PAIRS]}
@@ -32,7 +32,7 @@ EPOCHS = 60
 
 
 def build(name, **settings):
-    return MODELS[name](dataclasses.replace(CONFIG, **settings), Problem((20,), "gaussian", 3, EPOCHS * 10))
+    return MODELS[name](dataclasses.replace(CONFIG, **settings), Problem((40,), "gaussian", 3, EPOCHS * 10))
 
 
 def trained_codes(name, x=X):

@@ -1,4 +1,4 @@
-"""Checks a user's modalities, labels and split."""
+"""Checks the arrays of a user's own data: features, labels and the split."""
 
 from typing import NamedTuple
 
@@ -34,50 +34,56 @@ def _column(flag: str, name: str, array: np.ndarray) -> np.ndarray:
     return array.ravel()
 
 
-def features(name: str, array: np.ndarray) -> np.ndarray:
-    """A modality as N×d floats. Further axes are flattened."""
+def features(flag: str, name: str, array: np.ndarray) -> np.ndarray:
+    """N×d floats. Further axes are flattened."""
     if array.dtype.kind not in "biuf":
-        raise UserError(
-            f"--modalities: '{name}' holds {array.dtype} values, not real numbers. Encode it first."
-        )
+        raise UserError(f"--{flag}: '{name}' holds {array.dtype} values, not real numbers. Encode it first.")
     values = array.reshape(len(array), -1).astype(np.float64)
     _refuse_rows(
-        np.asarray(~np.isfinite(values).all(axis=1)),
-        "modalities",
-        name,
-        "NaN or infinity",
-        "Fill or drop those rows.",
+        ~np.isfinite(np.sum(values, axis=1)), flag, name, "NaN or infinity", "Fill or drop those rows."
     )
     return values
 
 
-def labels(name: str, array: np.ndarray, task: str) -> tuple[np.ndarray, list[str] | None]:
-    """Values and None for regression, or else class numbers and the classes' names."""
-    values = _column("label", name, array)
+def _complete(flag: str, name: str, array: np.ndarray) -> np.ndarray:
+    """Labels with none missing, and at least two that differ."""
+    values = _column(flag, name, array)
     if values.dtype.kind not in "biufU":
-        raise UserError(f"--label: '{name}' holds {values.dtype} values. It needs numbers or text.")
-    text = values.dtype.kind == "U"
-    if text:
-        values = np.strings.strip(values)
-    missing = np.isin(pd.Series(values).str.casefold(), _MISSING) if text else ~np.isfinite(values)
-    _refuse_rows(missing, "label", name, "a missing label", "Drop those rows.")
-    if text:  # "Cat" and "cat" are one class, under its first spelling.
-        values = pd.Series(values).groupby(pd.Series(values).str.casefold()).transform("first").to_numpy(str)
-    classes, numbers = np.unique(values, return_inverse=True)
-    if len(classes) < 2:
-        raise UserError(f"--label: '{name}' has the single class {classes[0]}. It needs at least two.")
-    if task == "regression" or (task == "auto" and values.dtype.kind == "f"):
-        values = np.asarray(pd.to_numeric(values, errors="coerce"), np.float64)
+        raise UserError(f"--{flag}: '{name}' holds {values.dtype} values. It needs numbers or text.")
+    if values.dtype.kind == "U":
+        text = pd.Series(values).str.strip()
+        missing = text.str.casefold().isin(_MISSING).to_numpy()
+        # "Cat" and "cat" are one class, under its first spelling.
+        values = text.groupby(text.str.casefold()).transform("first").to_numpy(str)
+    else:
+        missing = ~np.isfinite(values)
+    _refuse_rows(missing, flag, name, "a missing label", "Drop those rows.")
+    if (values == values[0]).all():
+        raise UserError(f"--{flag}: '{name}' has the single class {values[0]}. It needs at least two.")
+    return values
+
+
+def classes(flag: str, name: str, array: np.ndarray) -> tuple[np.ndarray, list[str]]:
+    """Each row's class number, and the classes' names."""
+    names, numbers = np.unique(_complete(flag, name, array), return_inverse=True)
+    return numbers.astype(np.int32), [str(label) for label in names]
+
+
+def labels(name: str, array: np.ndarray, task: str) -> tuple[np.ndarray, list[str] | None]:
+    """Values and None for regression, or else `classes`."""
+    if task == "regression" or (task == "auto" and array.dtype.kind == "f"):
+        values = np.asarray(pd.to_numeric(_complete("label", name, array), errors="coerce"), np.float64)
         _refuse_rows(
             ~np.isfinite(values), "label", name, "text that is no number", "Use --task=classification."
         )
         return values, None
-    if len(classes) > len(values) / 2:
+    numbers, names = classes("label", name, array)
+    if len(names) > len(numbers) / 2:
         raise UserError(
-            f"--label: '{name}' has {len(classes)} classes in {len(values)} rows. If these are values, use "
+            f"--label: '{name}' has {len(names)} classes in {len(numbers)} rows. If these are values, use "
             "--task=regression."
         )
-    return numbers.astype(np.int32), [str(label) for label in classes]
+    return numbers, names
 
 
 def _hold_out(rows: np.ndarray, strata: np.ndarray, share: float) -> tuple[np.ndarray, np.ndarray]:
