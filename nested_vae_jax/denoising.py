@@ -42,7 +42,9 @@ class Denoising(Model):
     def standardised(self, state: Tree, x: Array) -> Array:
         return (x - state["centre"]) / state["spread"]
 
-    def corrupted(self, state: Tree, x: Array, key: Array, step: Array, rate: ArrayLike) -> tuple[Array, Tree]:
+    def corrupted(
+        self, state: Tree, x: Array, key: Array, step: Array, rate: ArrayLike
+    ) -> tuple[Array, Tree]:
         """What the encoder reads of packed pairs in training, and the new state."""
         if len(self.problem.shape) == 1:
             # Cancelling a domain can take every column of a table, so its dropout fades out by half time.
