@@ -202,6 +202,7 @@ def test_own_data_that_cannot_work_is_refused(flags, words, shell):
     assert not Path("run").exists()
 
 
+@pytest.mark.slow
 def test_the_quick_preset_on_real_digits(shell):
     means = shell("nested-vae --experiment=rotated_mnist --methods=nested_vae,beta_vae").means()
     assert means["nested_vae", "digit_f1"] >= 0.70
