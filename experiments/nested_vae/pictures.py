@@ -26,9 +26,8 @@ def umap(codes: Mapping[str, np.ndarray], labels: Sequence[tuple[np.ndarray, Seq
         return Picture(
             "umap", "For a UMAP of the codes, `pip install umap-learn` and run the command again.", None
         )
-    with warnings.catch_warnings(
-        action="ignore"
-    ):  # UMAP warns of its threads, and of well separated clusters.
+    # UMAP warns of its threads, and of well separated clusters.
+    with warnings.catch_warnings(action="ignore"):
         from umap import UMAP
 
         figure, axes = panels(2 * len(codes), columns=2, size=(4.6, 3.2))
