@@ -57,7 +57,7 @@ def _saved_pictures(study: Study, outcome: Outcome, folder: RunFolder) -> list[t
         for picture in own + loss_curves({method: runs for method, runs in histories.items() if runs}):
             png = io.BytesIO()
             if picture.figure is not None:
-                picture.figure.savefig(png, format="png", dpi=100)
+                picture.figure.savefig(png, format="png", dpi=100, bbox_inches="tight")
                 folder.write(f"figures/{picture.name}.png", png.getvalue())
             saved.append((picture.caption, base64.b64encode(png.getvalue()).decode() or None))
     return saved
