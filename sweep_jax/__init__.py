@@ -2,6 +2,6 @@
 
 from sweep_jax.checkpoints import CheckpointError
 from sweep_jax.loop import Sweep
-from sweep_jax.runs import Failure, Method, Result, Run, shuffled_batches
+from sweep_jax.runs import Clock, Failure, Method, Result, Run, shuffled_batches
 
-__all__ = ["CheckpointError", "Failure", "Method", "Result", "Run", "Sweep", "shuffled_batches"]
+__all__ = ["CheckpointError", "Clock", "Failure", "Method", "Result", "Run", "Sweep", "shuffled_batches"]

@@ -13,6 +13,14 @@ from sweep_jax.runs import Tree
 
 # On a CPU the limit is the cache, not the memory: wider groups than this run slower.
 _CPU_BYTES = 64 * 2**20
+# A CPU's devices would each copy the data, into the memory that holds it already.
+_CPU_DATA_BYTES = 2**30
+
+
+def data_budget() -> int:
+    """The most bytes of data that stay on each device."""
+    memory = jax.local_devices()[0].memory_stats()
+    return memory["bytes_limit"] // 4 if memory else _CPU_DATA_BYTES
 
 
 def traced_bytes(jaxpr: Jaxpr) -> int:
@@ -60,8 +68,15 @@ class Layout:
 
         A function that runs only `once` per group is not worth optimising.
         """
+
+        def alone(*arguments: Tree) -> Tree:
+            """A device's only run needs no `vmap`, which would turn its branches into selections."""
+            own = jax.tree.map(lambda leaf: leaf[0], arguments[:per_run])
+            return jax.tree.map(lambda leaf: leaf[None], function(*own, *arguments[per_run:]))
+
+        together = jax.vmap(function, in_axes=(0,) * per_run + (None,) * shared)
         mapped = jax.shard_map(
-            jax.vmap(function, in_axes=(0,) * per_run + (None,) * shared),
+            alone if self.size == self._mesh.size else together,
             mesh=self._mesh,
             in_specs=(PartitionSpec("runs"),) * per_run + (PartitionSpec(),) * shared,
             out_specs=PartitionSpec("runs"),

@@ -1,5 +1,6 @@
 """The one training loop: groups of runs, chunks of steps, checkpoints between them."""
 
+import itertools
 import sys
 import time
 from collections import defaultdict
@@ -11,11 +12,14 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from sweep_jax.checkpoints import Checkpoint, CheckpointError, latest_checkpoints, new_group
-from sweep_jax.devices import Layout, group_size, traced_bytes
+from sweep_jax.devices import group_size, traced_bytes
+from sweep_jax.programs import Programs
 from sweep_jax.runs import Failure, Method, Result, Run, Tree
 from sweep_jax.step import Inputs, Progress, Trainer
 
-_CHUNK_SECONDS = 2.0
+Log = Callable[[str, int, dict[str, float]], None]
+
+_CHEAP_SAVE_SECONDS = 2.0
 _BAR = "{desc} {percentage:3.0f}%|{bar}| {elapsed}, {remaining} left"
 
 
@@ -25,10 +29,11 @@ class Sweep:
     Args:
         build: Makes the `Method` from a run's settings, given as keywords. They arrive as traced
             scalars, so they may enter arithmetic but cannot decide a shape or a Python branch.
-        data: A tree of arrays with one row per sample.
+        data: A tree of arrays with one row per sample. If it is too large for the devices, it stays where it
+            is, in memory or in memory maps, and the rows that are due are fetched ahead of their steps.
         epochs: The most that a run trains.
         patience: A run with validation rows stops this many epochs after its best.
-        checkpoint_seconds: The time between checkpoints.
+        checkpoint_seconds: The time between checkpoints; longer where saving takes seconds.
     """
 
     def __init__(
@@ -52,12 +57,18 @@ class Sweep:
         self._templates: dict[str, Progress] = {}
 
     def train(
-        self, runs: Sequence[Run], directory: str | Path | None = None, *, progress: str | None = None
+        self,
+        runs: Sequence[Run],
+        directory: str | Path | None = None,
+        *,
+        progress: str | None = None,
+        log: Log | None = None,
     ) -> list[Result]:
         """Trains the runs and returns their results in order. A diverged run does not stop the others.
 
         With a `directory`, runs that are saved there go on from their last checkpoint, and finished ones
-        are only loaded. `progress` is the label of a progress bar; without it there is none.
+        are only loaded. `progress` is the label of a progress bar; without it there is none. After each
+        epoch of each run, `log` gets the run's name, the epoch and that epoch's entries of its history.
         """
         root = None if directory is None else Path(directory)
         results: dict[str, Result] = {}
@@ -84,14 +95,16 @@ class Sweep:
             disable=progress is None or not (alike or unfinished),
         ) as bar:
             for checkpoint, members, state in unfinished:
-                programs = _Programs(self._trainer, self._data, len(members))
-                results |= self._finish(programs, members, bar, checkpoint.directory, state, checkpoint.step)
+                programs = Programs(self._trainer, self._data, len(members))
+                results |= self._finish(
+                    programs, members, bar, log, checkpoint.directory, state, checkpoint.step
+                )
             for waiting in alike.values():
                 size = group_size(len(waiting), self._bytes_per_run(waiting[0]))
-                programs = _Programs(self._trainer, self._data, size)
+                programs = Programs(self._trainer, self._data, size)
                 for first in range(0, len(waiting), size):
                     folder = None if root is None else new_group(root)
-                    results |= self._finish(programs, waiting[first : first + size], bar, folder)
+                    results |= self._finish(programs, waiting[first : first + size], bar, log, folder)
         return [results[run.name] for run in runs]
 
     def restore(self, runs: Sequence[Run], directory: str | Path) -> list[Result]:
@@ -106,37 +119,36 @@ class Sweep:
 
     def _finish(
         self,
-        programs: "_Programs",
+        programs: Programs,
         runs: Sequence[Run],
         bar: tqdm,
+        log: Log | None,
         folder: Path | None,
         saved: Progress | None = None,
         step: int = 0,
     ) -> dict[str, Result]:
         """Trains one group until none of its runs is active."""
-        layout, data, names = programs.layout, programs.data, [run.name for run in runs]
-        steps = len(runs[0].batches(0))
-        inputs = layout.split(self._inputs(runs, step // steps))
-        state = programs.start(inputs, data) if saved is None else layout.split(saved)
-        chunk, saved_at, bar_start = 1, time.monotonic(), bar.n
-        while True:
-            began, last = time.monotonic(), min(step + chunk, (step // steps + 1) * steps)
-            state = programs.advance(state, inputs, data, np.int32(step), np.int32(last))
-            if last % steps == 0:
-                state = programs.close_epoch(state, inputs, data)
-                inputs = layout.split(self._inputs(runs, last // steps))
+        names, steps, bar_start = [run.name for run in runs], len(runs[0].batches(0)), bar.n
+        epochs = (self._inputs(runs, epoch) for epoch in itertools.count(step // steps))
+        saved_at, interval = time.monotonic(), self._checkpoint_seconds
+        for reached, state in programs.chunks(epochs, saved, step):
+            if log and reached % steps == 0:
+                _log_epoch(log, names, state, reached // steps - 1)
             done = not np.asarray(state.active).any()
-            chunk = max(1, int(_CHUNK_SECONDS * (last - step) / max(time.monotonic() - began, 1e-6)))
-            step = last
-            bar.update(bar_start + len(runs) * (1 if done else step / steps / self._trainer.epochs) - bar.n)
-            due = folder is not None and time.monotonic() - saved_at >= self._checkpoint_seconds
-            if done or due:
+            bar.update(
+                bar_start + len(runs) * (1 if done else reached / steps / self._trainer.epochs) - bar.n
+            )
+            if done or (folder is not None and time.monotonic() - saved_at >= interval):
+                began = time.monotonic()
                 host = jax.tree.map(lambda leaf: np.asarray(leaf)[: len(runs)], state)
                 if folder is not None:
-                    Checkpoint(folder, step, names).write(host)
-                saved_at = time.monotonic()
+                    Checkpoint(folder, reached, names).write(host)
                 if done:
-                    return _results(names, host)
+                    break
+                saved_at = time.monotonic()
+                # A large model is saved less often, so that saving takes a small share of the time.
+                interval = self._checkpoint_seconds * max(1, (saved_at - began) / _CHEAP_SAVE_SECONDS)
+        return _results(names, host)
 
     def _saved(
         self, runs: Sequence[Run], directory: Path | None
@@ -180,28 +192,27 @@ class Sweep:
         return traced_bytes(trace(self._template(run), self._input(run, 0), self._data, np.int32(0)).jaxpr)
 
 
-class _Programs:
-    """A trainer compiled for groups of one size, and the data on their devices."""
-
-    def __init__(self, trainer: Trainer, data: Tree, runs: int) -> None:
-        self.layout = Layout(runs)
-        self.data = self.layout.share(data)
-        self.start = self.layout.compile(trainer.start, per_run=1, shared=1, once=True)
-        self.advance = self.layout.compile(trainer.advance, per_run=2, shared=3)
-        self.close_epoch = self.layout.compile(trainer.close_epoch, per_run=2, shared=1)
-
-
 def _stacked(template: Tree, count: int) -> Tree:
     return jax.tree.map(lambda leaf: jax.ShapeDtypeStruct((count, *leaf.shape), leaf.dtype), template)
+
+
+def _history(state: Progress) -> dict[str, Tree]:
+    return state.history | ({} if state.best_model is None else {"validation": state.validation})
+
+
+def _log_epoch(log: Log, names: Sequence[str], group: Progress, epoch: int) -> None:
+    history, done = jax.device_get((_history(group), group.epochs_done))
+    for index, name in enumerate(names):
+        if done[index] > epoch:
+            log(name, epoch, {term: float(values[index, epoch]) for term, values in history.items()})
 
 
 def _results(names: Sequence[str], group: Progress) -> dict[str, Result]:
     def result(index: int, name: str) -> Result:
         run = jax.tree.map(lambda leaf: leaf[index].copy(), group)
-        history = run.history | ({} if run.best_model is None else {"validation": run.validation})
         params, state = run.best_model or run.model
         failure = None if run.failed_step < 0 else Failure(name, int(run.failed_step), _failed_term(run))
-        history = {term: values[: run.epochs_done] for term, values in history.items()}
+        history = {term: values[: run.epochs_done] for term, values in _history(run).items()}
         return Result(params, state, history, int(run.best_epoch), failure)
 
     return {name: result(index, name) for index, name in enumerate(names)}

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -13,6 +13,14 @@ Terms = dict[str, jax.Array]
 Batches = Callable[[int], np.ndarray | jax.Array]
 
 
+class Clock(NamedTuple):
+    """Where a run is: the `step` among the epoch's `steps`, and the last epoch's `validation` error or ∞."""
+
+    step: jax.Array
+    steps: int
+    validation: jax.Array
+
+
 @dataclass(frozen=True)
 class Method:
     """A way to train, as pure functions of one run.
@@ -20,7 +28,7 @@ class Method:
     Attributes:
         init: `(key, batch) -> (params, state)`. `state` is what gradients do not update.
         loss: `(params, state, batch, key, step) -> (loss, (terms, state))`, with scalar named terms.
-        optimizer: Any Optax transformation.
+        optimizer: Any Optax transformation. One that takes extra arguments gets a `Clock` as `clock`.
         validate: `(params, state, batch) -> errors`, one per row; lower is better. Needed for runs
             that have validation rows.
     """
@@ -89,3 +97,13 @@ def shuffled_batches(rows: np.ndarray, batch_size: int, seed: int) -> Batches:
     size = min(batch_size, len(rows))
     shape = (-(-len(rows) // size), size)
     return lambda epoch: np.resize(np.random.default_rng([seed, epoch]).permutation(rows), shape)
+
+
+def hold_out(
+    rows: np.ndarray, strata: np.ndarray, share: float, seed: int = 0
+) -> tuple[np.ndarray, np.ndarray]:
+    """The rows kept, and a random `share` of each stratum. `strata` is indexed by row."""
+    shuffled = np.random.default_rng(seed).permutation(rows)
+    ordered = shuffled[np.argsort(strata[shuffled], kind="stable")]
+    held = np.diff(np.floor(share * np.arange(len(rows) + 1) + 0.5)) > 0
+    return np.sort(ordered[~held]), np.sort(ordered[held])

@@ -8,9 +8,9 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from sweep_jax.runs import Method, Terms, Tree
+from sweep_jax.runs import Clock, Method, Terms, Tree
 
-_VALIDATION_BLOCK = 256
+_VALIDATION_BATCHES = 4  # scored at once
 
 
 class Inputs(NamedTuple):
@@ -91,7 +91,9 @@ class Trainer:
         (loss, (terms, state)), grads = jax.value_and_grad(method.loss, has_aux=True)(
             params, state, _take(data, inputs.rows[index]), key, step
         )
-        updates, optimizer = method.optimizer.update(grads, now.optimizer, params)
+        clock = Clock(index, len(inputs.rows), now.validation[jnp.maximum(epoch - 1, 0)])
+        update = optax.with_extra_args_support(method.optimizer).update
+        updates, optimizer = update(grads, now.optimizer, params, clock=clock)
         terms = jax.tree.map(jnp.float32, {"loss": loss, **terms})
         fails = (now.failed_step < 0) & ~jnp.isfinite(loss)
         return now._replace(
@@ -116,12 +118,11 @@ class Trainer:
         failed = old._replace(active=jnp.bool_(False), failed_step=failed_step, failed_terms=new.failed_terms)
         return _select(old.active, _select(failed_step < 0, new, failed), old)
 
-    def close_epoch(self, old: Progress, inputs: Inputs, data: Tree) -> Progress:
-        """Scores the validation rows, keeps the best weights, and stops the run if it is due."""
+    def close_epoch(self, old: Progress, inputs: Inputs, error: jax.Array | None) -> Progress:
+        """Records the validation error, keeps the best weights, and stops the run if it is due."""
         epoch = old.epochs_done
         new = old._replace(epochs_done=epoch + 1, best_epoch=epoch, active=epoch + 1 < self.epochs)
-        if inputs.valid_rows is not None:
-            error = self._validation_error(old.model, inputs, data, inputs.valid_rows)
+        if error is not None:
             improved = error < old.validation[old.best_epoch]
             best_epoch = jnp.where(improved, epoch, old.best_epoch)
             new = new._replace(
@@ -138,13 +139,13 @@ class Trainer:
             new = _select(jnp.isfinite(error), new, diverged)
         return _select(old.active, new, old)
 
-    def _validation_error(self, model: Tree, inputs: Inputs, data: Tree, rows: jax.Array) -> jax.Array:
-        validate = self.build(**inputs.settings).validate
-        if validate is None:
+    def validation_errors(self, model: Tree, inputs: Inputs, data: Tree) -> jax.Array:
+        validate, rows = self.build(**inputs.settings).validate, inputs.valid_rows
+        if validate is None or rows is None:
             raise ValueError("The runs have validation rows, but the method has no `validate`.")
-        count = -(-len(rows) // _VALIDATION_BLOCK)
+        count = -(-len(rows) // (_VALIDATION_BATCHES * inputs.rows.shape[-1]))
         blocks = jnp.resize(rows, (count, -(-len(rows) // count)))
         errors = jax.lax.map(lambda block: validate(model[0], model[1], _take(data, block)), blocks)
         if errors.shape != blocks.shape:
             raise ValueError(f"`validate` must give one error per row, not shape {errors.shape[1:]}.")
-        return errors.ravel()[: len(rows)].mean().astype(jnp.float32)
+        return errors.ravel()[: len(rows)].astype(jnp.float32)

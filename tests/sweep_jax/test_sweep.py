@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sweep_jax import CheckpointError, Method, Run, Sweep, loop, shuffled_batches
+from sweep_jax import CheckpointError, Method, Run, Sweep, devices, feed, loop, programs, shuffled_batches
 from sweep_jax.checkpoints import latest_checkpoints
 
 WEIGHTS = np.array([1.0, -2.0, 0.5], np.float32)
@@ -105,7 +105,7 @@ def test_a_resumed_run_equals_an_unbroken_one(stop_after, monkeypatch, tmp_path)
             raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(loop, "_CHUNK_SECONDS", 0)
+        patch.setattr(programs, "_CHUNK_SECONDS", 0)
         patch.setattr(loop.Checkpoint, "write", write_then_stop)
         Sweep(regression, DATA, epochs=4, checkpoint_seconds=0).train(runs, tmp_path)
     assert latest_checkpoints(tmp_path)[0].step == stop_after
@@ -193,3 +193,34 @@ def test_shuffled_batches_visit_every_row_and_repeat_exactly(count, size, seed):
     assert sorted(batches(2).ravel()[:count]) == list(rows)
     assert batches(2).size < count + size
     np.testing.assert_array_equal(batches(2), shuffled_batches(rows, size, seed)(2))
+
+
+@pytest.mark.parametrize("budget", [1, 1000])
+def test_data_too_large_for_the_devices_streams_from_a_memory_map_to_the_same_result(
+    budget, tmp_path, monkeypatch
+):
+    data = {name: np.tile(array.T, 8).T for name, array in DATA.items()}
+    runs = [run(str(seed), seed, range(400), np.arange(400, 501)) for seed in range(3)]
+    resident = Sweep(regression, data, epochs=3).train(runs)
+    np.save(tmp_path / "x.npy", data["x"])
+    monkeypatch.setattr(devices, "data_budget", lambda: budget * 8)
+    monkeypatch.setattr(feed, "_WINDOWS", 2)
+    streamed = Sweep(regression, data | {"x": np.load(tmp_path / "x.npy", mmap_mode="r")}, epochs=3).train(
+        runs
+    )
+    for a, b in zip(resident, streamed, strict=True):
+        assert_same(a, b, rtol=1e-6)
+
+
+def test_an_optimiser_is_told_its_place_in_the_epoch_and_the_last_validation_error():
+    def update(grads, state, params, *, clock):
+        return jnp.stack(
+            [clock.step, clock.steps, jnp.nan_to_num(clock.validation, posinf=-1)]
+        ) - params, state
+
+    optimizer = optax.GradientTransformationExtraArgs(lambda params: (), update)
+    method = dataclasses.replace(
+        regression(), optimizer=optimizer, validate=lambda p, s, batch: 0 * batch["y"] + 9 - s
+    )
+    (result,) = Sweep(lambda: method, DATA, epochs=2).train([run(valid_rows=np.arange(48, 64))])
+    assert result.params.tolist() == [2, 3, 9 - 3]
