@@ -6,16 +6,33 @@ from typing import Annotated, Literal
 
 @dataclass(frozen=True)
 class Config:
-    backbone: Annotated[Literal["mlp"], "The model that MRLNS attaches to."] = "mlp"
-    hidden: Annotated[tuple[int, ...], "Hidden widths of every encoder and head."] = (64, 32)
-    code_width: Annotated[int, "Width of each invariant and specific code."] = 16
+    backbone: Annotated[Literal["mlp", "dmd", "misa"], "The model that MRLNS attaches to."] = "mlp"
+    hidden: Annotated[tuple[int, ...], "Hidden widths of mlp's networks, and of misa's heads."] = (64, 32)
+    code_width: Annotated[int, "mlp: width of each invariant and specific code."] = 16
     input_dropout: Annotated[float, "Share of input features dropped in training.", "[0, 1)"] = 0.0
-    learning_rate: Annotated[float, "Adam's learning rate.", "(0, inf)"] = 1e-3
+    learning_rate: Annotated[
+        float | None, "Adam's learning rate. 'auto' is each model's own.", "(0, inf)"
+    ] = None
+    accumulate: Annotated[int | None, "Batches summed for one update. 'auto' is each model's own."] = None
+    average: Annotated[
+        int, "Score and keep a running average of the weights, over about this many steps."
+    ] = 1
     task_weight: Annotated[float, "Weight of the backbone's own loss."] = 1.0
     prediction_weight: Annotated[float, "Weight of the auxiliary heads' loss."] = 1.0
     counterfactual_weight: Annotated[float, "Weight of the complements' loss."] = 1.0
     constraint_weight: Annotated[float, "Weight of the two constraints."] = 1.0
+    intervention_weight: Annotated[float, "mrlns_plus: weight of the loss on swapped codes."] = 5.0
+    swap_share: Annotated[
+        float, "mrlns_plus: share of modalities given another sample's codes.", "[0, 1)"
+    ] = 0.25
     theta: Annotated[float, "θ of the counterfactual loss for classes.", "(0, inf)"] = 0.01
     margin_share: Annotated[
         float, "The counterfactual margin for regression, as a share of the training labels' range."
     ] = 2 / 3
+    corpus: Annotated[
+        Literal["auto", "mosi", "mosei"],
+        "Chooses dmd's sizes and the paper's table. 'auto' is mosei for over 10,000 sentiment clips.",
+    ] = "auto"
+    representation_weight: Annotated[
+        float, "dmd: weight of the distillation term that its release has and its paper lacks."
+    ] = 1.0

@@ -31,17 +31,22 @@ def kappa(t: np.ndarray, alpha: float, beta: float, repair: Repair) -> np.ndarra
     raise ValueError(f"repair must be 'shrink' or 'product', not {repair!r}.")
 
 
-def synthetic_data(rows: int, s: float, seed: int = 0, repair: Repair = "shrink") -> SyntheticData:
+def synthetic_data(
+    rows: int, s: float, seed: int = 0, repair: Repair = "shrink", reverse: bool = False
+) -> SyntheticData:
     """Draws samples whose label is sn with 15% of its values flipped.
 
     sn is necessary and sufficient, sf sufficient only, nc necessary only, and sc = s·sn + (1 − s)·N(0, 1) is
-    spurious. Each is copied with noise of standard deviation 0.3 and passed through `kappa`.
+    spurious. Each is copied with noise of standard deviation 0.3 and passed through `kappa`. With `reverse`,
+    sc follows 1 − sn instead, and all else is the same.
     """
     if not 0 <= s < 1:
         raise ValueError(f"s must be in [0, 1), not {s}.")
     rng = np.random.default_rng(seed)
     sn, flip, stray, kept = rng.random((4, rows)) < np.array([[0.5], [0.15], [0.1], [0.9]])
-    variables = np.stack([sn, sn | stray, sn & kept, s * sn + (1 - s) * rng.normal(size=rows)], axis=1)
+    variables = np.stack(
+        [sn, sn | stray, sn & kept, s * (sn ^ reverse) + (1 - s) * rng.normal(size=rows)], axis=1
+    )
     noisy = variables[:, :, None] + rng.normal(0, 0.3, (rows, len(VARIABLES), 7))
     modalities = tuple(
         kappa(noisy[:, :, copies], alpha, beta, repair).reshape(rows, -1).astype(np.float32)

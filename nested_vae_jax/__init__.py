@@ -13,8 +13,9 @@ from nested_vae_jax.losses import (
 from nested_vae_jax.metrics import adjusted_parity, change_accuracy
 from nested_vae_jax.pairs import PairSampler
 
-# These share a file with their model, which needs Flax, so they load on first use.
+# These need Flax, or share a file with a model that does, so they load on first use.
 _LAZY = {
+    "NestedVAE": "estimator",
     "ada_gvae_loss": "baselines.ada_gvae",
     "ada_gvae_posteriors": "baselines.ada_gvae",
     "beta_vae_loss": "baselines.beta_vae",

@@ -22,12 +22,17 @@ Terms = dict[str, Array]
 
 @dataclass(frozen=True)
 class Problem:
-    """What a model must know of its data: one input's shape, and the counts of groups and of all steps."""
+    """What a model must know of its data: one input's shape, and the counts of groups and of all steps.
+
+    `encoder` and `decoder` are a user's own modules, in place of ours.
+    """
 
     shape: tuple[int, ...]
     likelihood: Likelihood
     groups: int
     steps: int
+    encoder: nn.Module | None = None
+    decoder: nn.Module | None = None
 
 
 class Model(ABC):
@@ -39,7 +44,7 @@ class Model(ABC):
     def __init__(self, config: Config, problem: Problem) -> None:
         self.config = config
         self.problem = problem
-        self.networks = Networks(config, problem.shape)
+        self.networks = Networks(config, problem.shape, problem.encoder, problem.decoder)
 
     @property
     def width(self) -> int:

@@ -1,6 +1,7 @@
 """The encoders and decoders that every method shares."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import flax.linen as nn
@@ -67,6 +68,18 @@ class ConvDecoder(nn.Module):
         return Conv(self.shape[2])(x)
 
 
+class _Adapted(nn.Module):
+    """A user's module, between two functions that fit it to packed inputs and to the code's width."""
+
+    network: nn.Module
+    before: Callable[[Array], Array]
+    after: Callable[[Array], Array]
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        return self.after(self.network(self.before(x)))
+
+
 @dataclass(frozen=True)
 class Networks:
     """The outer networks for inputs of one shape: a vector, H×W or H×W×C.
@@ -76,6 +89,8 @@ class Networks:
 
     config: Config
     shape: tuple[int, ...]
+    own_encoder: nn.Module | None = None
+    own_decoder: nn.Module | None = None
 
     def __post_init__(self) -> None:
         if self._convolves and len(self.shape) not in (2, 3):
@@ -98,11 +113,22 @@ class Networks:
         return x.reshape(len(x), *self.shape)
 
     def encoder(self, outputs: int) -> nn.Module:
+        if self.own_encoder is not None:
+
+            def images(x: Array) -> Array:
+                """Flax's convolutions need a channel axis."""
+                return self.unpack(x)[..., None] if len(self.shape) == 2 else self.unpack(x)
+
+            return _Adapted(self.own_encoder, images, lambda y: nn.Dense(outputs)(y.reshape(len(y), -1)))
         if not self._convolves:
             return MLP(self.config.hidden, outputs)
         return ConvEncoder(self.config.channels, self.config.hidden[-1], outputs)
 
     def decoder(self) -> nn.Module:
+        if self.own_decoder is not None:
+            return _Adapted(
+                self.own_decoder, jnp.asarray, lambda y: self.pack(y.reshape(len(y), *self.shape))
+            )
         if not self._convolves:
             return MLP(self.config.hidden[::-1], math.prod(self.shape))
         grid = [math.ceil(side / _BLOCK) for side in self.shape[:2]]

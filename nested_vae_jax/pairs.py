@@ -88,3 +88,10 @@ class PairSampler:
             return pairs.reshape(2, steps, batch_size).swapaxes(0, 1)
 
         return epoch_rows
+
+
+def mixed_pairs(pairs: np.ndarray, groups: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """2×P rows that share a group, then as many with the second shuffled; and which pairs differ in group."""
+    shuffled = np.stack([pairs[0], np.random.default_rng(seed).permutation(pairs[1])])
+    rows = np.hstack([pairs, shuffled])
+    return rows, groups[rows[0]] != groups[rows[1]]

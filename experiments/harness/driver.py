@@ -1,5 +1,7 @@
 """The one pass that both binaries make: flags → checked arrays → runs → tidy results → report."""
 
+import contextlib
+import importlib.util
 import io
 import os
 import pkgutil
@@ -12,20 +14,26 @@ import jax
 import joblib
 
 from experiments.harness import flags
+from experiments.harness.cache import cache_folder
 from experiments.harness.errors import UserError
 from experiments.harness.settings import Binary
 from sweep_jax import CheckpointError
 
 _DIVERGED, _MISTAKE, _INTERRUPTED = 1, 2, 130
+_CACHE_BYTES = 2**31
 
 
 def main(binary: Binary) -> int:
     """A console script. Unless the user has chosen otherwise, each CPU core becomes a JAX device.
 
-    Runs on a core each are faster than one run after another on all cores.
+    Runs on a core each are faster than one run after another on all cores. Compiled programs are kept on
+    disk, so that a second start is quick.
     """
     if jax.config.values["jax_num_cpu_devices"] < 0 and "device_count" not in os.environ.get("XLA_FLAGS", ""):
         jax.config.update("jax_num_cpu_devices", joblib.cpu_count())
+    if not jax.config.values["jax_compilation_cache_dir"]:
+        jax.config.update("jax_compilation_cache_dir", str(cache_folder("compiled")))
+        jax.config.update("jax_compilation_cache_max_size", _CACHE_BYTES)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # Tables hold ± and −, which not every console can show.
     return run(binary, sys.argv[1:])
@@ -60,21 +68,40 @@ def _carry_out(binary: Binary, command: flags.Command) -> list[str]:
     """Returns a message for each run that diverged."""
     # These bring pandas, scikit-learn and Matplotlib, which --help should not wait for.
     from experiments.harness.folder import RunFolder
+    from experiments.harness.metrics_log import MetricsLog
     from experiments.harness.outcome import train_and_evaluate
+    from experiments.harness.predict import predict
     from experiments.harness.report import write_report
+    from experiments.harness.selection import best_runs
 
+    if command.tensorboard and not importlib.util.find_spec("tensorboardX"):
+        raise UserError(
+            "--tensorboard needs the `tensorboard` extra: run `pip install '.[tensorboard]'` in a clone."
+        )
+    if command.output and command.mode != "predict":
+        raise UserError("--output is for --mode=predict. A run's results go to --workdir.")
     if command.mode == "train":
         asked = flags.resolve(binary, command.given)
         folder = RunFolder(command.workdir or Path("runs", asked.experiment))
         settings = folder.settings_to_train(asked)
     elif command.workdir is None:
-        raise UserError("--mode=eval needs the --workdir of a trained run.")
+        raise UserError(f"--mode={command.mode} needs the --workdir of a trained run.")
+    elif command.mode == "predict":
+        print(predict(binary, command, RunFolder(command.workdir)))
+        return []
     else:
         folder = RunFolder(command.workdir)
-        settings = folder.settings_to_evaluate(binary, dict(command.given))
-    study = pkgutil.resolve_name(binary.experiments[settings.experiment].study)(settings)
-    with folder.opened(study):
-        outcome = train_and_evaluate(study, folder, train=command.mode == "train")
+        settings = folder.settings_to_evaluate(binary, dict(command.given), "eval")
+    experiment = binary.experiments[settings.experiment]
+    with warnings.catch_warnings(record=True) as dirt:
+        study = pkgutil.resolve_name(experiment.study)(settings)
+    for warning in dirt:
+        warnings.warn(warning.message, stacklevel=1)
+        study.notes.append(f"In the data: {warning.message}")
+    with folder.opened(study), contextlib.closing(MetricsLog(folder, command.tensorboard)) as log:
+        outcome = train_and_evaluate(study, folder, command.mode == "train", log)
+        if experiment.predictor:
+            folder.export(study, best_runs(study, outcome.results, outcome.sound))
         print(write_report(study, outcome, folder))
     print(f"Report: {folder.path / 'report.html'}")
     for message in study.warnings(outcome.results):

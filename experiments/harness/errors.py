@@ -3,6 +3,8 @@
 import difflib
 from collections.abc import Iterable
 
+_MOST_NAMES = 20
+
 
 class UserError(Exception):
     """Ends a command with this message and no traceback. It names what is at fault, and the cure."""
@@ -12,4 +14,7 @@ def choices(given: str, known: Iterable[str]) -> str:
     """The end of a message about an unknown name."""
     names = list(known)
     close = difflib.get_close_matches(given.casefold(), names, n=1)
-    return (f"Did you mean {close[0]}? " if close else "") + f"Choose from: {', '.join(names)}."
+    shown = ", ".join(names[:_MOST_NAMES]) + (
+        f" and {len(names) - _MOST_NAMES} more" * (len(names) > _MOST_NAMES)
+    )
+    return (f"Did you mean {close[0]}? " if close else "") + f"Choose from: {shown}."

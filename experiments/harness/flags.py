@@ -6,14 +6,15 @@ import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
+from types import GenericAlias, UnionType
 from typing import Any, Literal, get_args, get_origin
 
 from absl import flags
 
 from experiments.harness.errors import UserError, choices
-from experiments.harness.settings import Binary, Settings
+from experiments.harness.settings import Binary, Settings, sweepable
+from sweep_jax.config import RANGES, within
 
-_RANGES = {int: "[1, 65536]", float: "[0, inf)"}  # where a field states none
 _REPEATABLE = ("hidden", "nested_hidden")
 
 
@@ -29,7 +30,7 @@ class _Flag:
         if get_origin(self.kind) is not tuple:
             return self._one(self.kind, text.strip())
         parts = [part.strip() for part in text.split(",") if part.strip()]
-        if get_args(self.kind)[0] is float and re.fullmatch(r"\d+,0\d+", text.strip()):
+        if get_args(self.kind)[0] in (float, float | None) and re.fullmatch(r"\d+,0\d+", text.strip()):
             raise UserError(f"--{self.name}: a comma separates values. Write '{text}' with a decimal point.")
         values = tuple(self._one(get_args(self.kind)[0], part) for part in parts)
         if not values and self.default:
@@ -43,13 +44,14 @@ class _Flag:
             return text.casefold() == "true"  # absl has checked it.
         if get_origin(kind) is Literal:
             return _choice(self.name, text, get_args(kind))
-        bounds = self.range or _RANGES[kind]
-        low, high = map(float, bounds[1:-1].split(","))
+        if isinstance(kind, UnionType):
+            return None if text.casefold() == "auto" else self._one(get_args(kind)[0], text)
+        bounds = self.range or RANGES[kind]
         try:
             value = kind(text)
         except ValueError:
             value = math.nan
-        if not (low < value < high or (value, bounds[0]) == (low, "[") or (value, bounds[-1]) == (high, "]")):
+        if not within(value, bounds):
             noun = "a whole number" if kind is int else "a number"
             raise UserError(f"--{self.name} must be {noun} in {bounds}, not '{text}'.")
         return value
@@ -62,29 +64,35 @@ def _choice(flag: str, text: str, known: Sequence[str]) -> str:
     return name
 
 
-def _flags_of(kind: type, sweepable: bool = False) -> dict[str, _Flag]:
+def _flags_of(kind: type, of_config: bool = False) -> dict[str, _Flag]:
     found = {}
     for field in fields(kind):
         annotation, description, *bounds = get_args(field.type)
-        swept = sweepable and annotation is float
-        annotation, default = (tuple[float, ...], (field.default,)) if swept else (annotation, field.default)
+        swept = sweepable(field, of_config)
+        annotation, default = (
+            (GenericAlias(tuple, (annotation, ...)), (field.default,))
+            if swept
+            else (annotation, field.default)
+        )
         found[field.name] = _Flag(field.name, annotation, description, bounds[0] if bounds else None, default)
     return found
 
 
 def _experiment_flags(binary: Binary, experiment: str) -> dict[str, _Flag]:
-    return _flags_of(binary.experiments[experiment].options) | _flags_of(binary.config, sweepable=True)
+    return _flags_of(binary.experiments[experiment].options) | _flags_of(binary.config, of_config=True)
 
 
 def _all_flags(binary: Binary) -> dict[str, _Flag]:
     own = {name: flag for e in binary.experiments.values() for name, flag in _flags_of(e.options).items()}
-    return own | _flags_of(binary.config, sweepable=True)
+    return own | _flags_of(binary.config, of_config=True)
 
 
 def as_text(value: Any) -> str:
     """A value as its flag spells it."""
     if isinstance(value, tuple):
         return ",".join(map(as_text, value))
+    if value is None:
+        return "auto"
     if isinstance(value, bool):
         return str(value).lower()
     return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
@@ -92,18 +100,20 @@ def as_text(value: Any) -> str:
 
 @dataclass(frozen=True)
 class Command:
-    """A command line. `given` holds the text of each flag on it but `mode` and `workdir`."""
+    """A command line. `given` holds the text of each flag on it that is a setting."""
 
     help: bool
     mode: str
     workdir: Path | None
+    output: Path | None
+    tensorboard: bool
     given: Mapping[str, str]
 
 
 def parse(binary: Binary, arguments: Sequence[str]) -> Command:
     values = flags.FlagValues()  # Ours alone, so that a program that imports this keeps its own flags.
     flags.DEFINE_bool("help", False, "Lists the flags.", flag_values=values, short_name="h")
-    kinds = dict.fromkeys(["experiment", "preset", "mode", "workdir"], str)
+    kinds = dict.fromkeys(["experiment", "preset", "mode", "workdir", "output"], str) | {"tensorboard": bool}
     for name, kind in (kinds | {name: flag.kind for name, flag in _all_flags(binary).items()}).items():
         define: Any = flags.DEFINE_bool if kind is bool else flags.DEFINE_string
         define(name, None, name, flag_values=values)
@@ -118,11 +128,13 @@ def parse(binary: Binary, arguments: Sequence[str]) -> Command:
             f"'{rest[0]}' belongs to no flag. Write --name=value, and lists as a,b with no spaces."
         )
     given = {name: as_text(values[name].value) for name in values if values[name].value is not None}
-    workdir = given.pop("workdir", "")
+    workdir, output = given.pop("workdir", ""), given.pop("output", "")
     return Command(
         help="true" in (given.pop("help"), given.pop("h")),
-        mode=_choice("mode", given.pop("mode", "train"), ("train", "eval")),
+        mode=_choice("mode", given.pop("mode", "train"), ("train", "eval", "predict")),
         workdir=Path(workdir).expanduser() if workdir else None,
+        output=Path(output).expanduser() if output else None,
+        tensorboard=given.pop("tensorboard", "") == "true",
         given=given,
     )
 
@@ -144,8 +156,15 @@ def resolve(binary: Binary, given: Mapping[str, str]) -> Settings:
     )
     if not values["methods"]:
         raise UserError(f"--methods needs at least one value. {choices('', experiment.methods)}")
-    if values.get("data"):
-        values["data"] = str(Path(values["data"]).expanduser().absolute())
+    if (data := values.get("data")) and not data.startswith("tfds:"):
+        parts = [data] if Path(data).expanduser().exists() else data.split(",")
+        values["data"] = ",".join(str(Path(part.strip()).expanduser().absolute()) for part in parts)
+    for key, is_path in {
+        "split": lambda path: bool(path.suffix) and path.is_file(),
+        "bert": Path.is_dir,
+    }.items():  # Otherwise they are names.
+        if values.get(key) and is_path(path := Path(values[key]).expanduser()):
+            values[key] = str(path.absolute())
     return Settings(binary, name, values)
 
 
@@ -161,7 +180,10 @@ def help_text(binary: Binary) -> str:
         "experiment": f"One of {', '.join(binary.experiments)}.",
         "workdir": "The run folder. The same command resumes it, and may add seeds or methods. "
         "Default: runs/EXPERIMENT.",
-        "mode": "train (also evaluates and reports) or eval (from the checkpoints alone). Default: train.",
+        "mode": "train (also evaluates and reports), eval (from the checkpoints alone) or predict (applies a "
+        "trained model to --data). Default: train.",
+        "output": "The .csv, .tsv or .npz file that --mode=predict writes.",
+        "tensorboard": "Also streams the curves to tensorboard/ in the run folder.",
         "preset": "quick (minutes on a laptop) or paper (the published protocol). Default: quick.",
         "flagfile": "Reads flags from a file, such as a run folder's config.flags.",
     }
@@ -182,7 +204,7 @@ def help_text(binary: Binary) -> str:
         textwrap.fill(text, 110, initial_indent=f"  --{name:<22} ", subsequent_indent=" " * 27)
         for name, text in entries.items()
     )
-    sweeps = "A model's real-valued settings take lists, as in --learning_rate=0.001,0.003. Each is a run."
+    sweeps = "A model's numeric settings take lists, as in --learning_rate=0.001,0.003. Each is a run."
     return "\n".join([binary.description, "", *lines, "", sweeps])
 
 

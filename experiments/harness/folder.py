@@ -3,7 +3,7 @@
 import contextlib
 import importlib.metadata
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,7 @@ import pandas as pd
 from experiments.harness import flags
 from experiments.harness.errors import UserError
 from experiments.harness.settings import Binary, Settings
-from experiments.harness.study import Study
+from experiments.harness.study import Study, Trained
 
 COLUMNS = ["method", "seed", "setting", "metric", "value"]
 
@@ -22,6 +22,15 @@ _FORMAT = 1
 _LIBRARIES = ("mrlns-nested-vae", "jax", "flax", "optax", "orbax-checkpoint", "numpy", "scikit-learn")
 # The data may move, since its fingerprint is checked. Seeds and methods may be added.
 _FREE = ("data", "methods", "seeds")
+_OWN = ("checkpoints", "models", "results.csv", "metrics.csv")
+
+
+def write_whole(target: Path, contents: bytes) -> None:
+    """Replaces a file whole or not at all."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    partial = target.with_name(f".{target.name}.partial")
+    partial.write_bytes(contents)
+    partial.replace(target)
 
 
 class RunFolder:
@@ -50,7 +59,7 @@ class RunFolder:
         seeds = max(saved.values["seeds"], asked.values["seeds"])
         return replace(asked, values={**asked.values, "methods": methods, "seeds": seeds})
 
-    def settings_to_evaluate(self, binary: Binary, given: dict[str, str]) -> Settings:
+    def settings_to_evaluate(self, binary: Binary, given: dict[str, str], mode: str) -> Settings:
         """The folder's settings. Flags may repeat them, and `--data` may say where the data has moved."""
         if not self._manifest.exists():
             raise UserError(
@@ -60,7 +69,7 @@ class RunFolder:
         same_experiment = given.get("experiment", saved.experiment) == saved.experiment
         asked = flags.resolve(binary, (flags.as_flags(saved) if same_experiment else {}) | given)
         self._refuse_changes(
-            saved, asked, "--mode=eval takes its settings from the folder, so leave that flag out."
+            saved, asked, f"--mode={mode} takes its settings from the folder, so leave that flag out."
         )
         return replace(
             asked, values={**asked.values, **{name: saved.values[name] for name in ("methods", "seeds")}}
@@ -82,8 +91,9 @@ class RunFolder:
             saved = self._read_manifest() if self._manifest.exists() else {}
             if saved.get("fingerprint", study.fingerprint) != study.fingerprint:
                 raise UserError(
-                    f"The data is not what {self.path} was trained on. "
-                    "Give that in --data, or use another --workdir."
+                    f"The data is not what {self.path} was trained "
+                    f"on{study.mismatch(saved['preprocessing'])}. Give that in --data, or use another "
+                    "--workdir."
                 )
             config = flags.as_flags(study.settings)
             manifest = {
@@ -114,12 +124,26 @@ class RunFolder:
         self.write("results.csv", results.to_csv(index=False).encode())
 
     def write(self, name: str, contents: bytes) -> None:
-        """Replaces a file whole or not at all."""
-        target = self.path / name
-        target.parent.mkdir(exist_ok=True)
-        partial = target.with_name(f".{target.name}.partial")
-        partial.write_bytes(contents)
-        partial.replace(target)
+        write_whole(self.path / name, contents)
+
+    def owns(self, path: Path) -> bool:
+        """Whether the folder keeps a file of its own there."""
+        return any(path.resolve().is_relative_to((self.path / name).resolve()) for name in _OWN)
+
+    def model(self, method: str) -> Path:
+        return self.path / "models" / f"{method}.npz"
+
+    def export(self, study: Study, runs: Sequence[Trained]) -> None:
+        """Saves one run of each method, and their order, which is best first."""
+        for run in runs:
+            study.export(run, self.model(run[0].method))
+        self.write("models/ranking.txt", "".join(f"{case.name}\n" for case, _ in runs).encode())
+
+    def exported_methods(self) -> list[str]:
+        ranking = self.path / "models" / "ranking.txt"
+        if not (ranking.exists() and (names := ranking.read_text("utf-8").split())):
+            raise UserError(f"{self.path} has no finished model. Finish the training, or run --mode=eval.")
+        return [name.partition("/")[0] for name in names]
 
     def _read_manifest(self) -> dict[str, Any]:
         try:
@@ -128,7 +152,9 @@ class RunFolder:
                 raise UserError(
                     f"{self.path} has format {manifest['format']}. Upgrade this package to open it."
                 )
-            return {key: manifest[key] for key in ("binary", "config", "versions", "fingerprint")}
+            return {
+                key: manifest[key] for key in ("binary", "config", "preprocessing", "versions", "fingerprint")
+            }
         except (ValueError, KeyError, TypeError) as error:
             raise UserError(f"{self._manifest} is damaged. Restore it, or use another --workdir.") from error
 

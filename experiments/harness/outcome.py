@@ -10,6 +10,7 @@ import pandas as pd
 from tqdm.auto import tqdm
 
 from experiments.harness.folder import COLUMNS, RunFolder
+from experiments.harness.metrics_log import MetricsLog
 from experiments.harness.study import Case, Study, Trained, setting_name
 
 _Row = tuple[Any, ...]  # of results.csv
@@ -24,7 +25,7 @@ class Outcome:
     failures: list[str]
 
 
-def train_and_evaluate(study: Study, folder: RunFolder, train: bool) -> Outcome:
+def train_and_evaluate(study: Study, folder: RunFolder, train: bool, log: MetricsLog) -> Outcome:
     """With `train`, runs that are finished and scored are only read. Without it, all are scored again."""
     earlier = folder.read_results()
     known: dict[tuple[str, int, str], dict[str, float]] = defaultdict(dict)
@@ -33,7 +34,7 @@ def train_and_evaluate(study: Study, folder: RunFolder, train: bool) -> Outcome:
     rows: list[_Row] = []
     sound, failures = {}, []
     for done, method in enumerate(study.options.methods, start=1):
-        runs = _runs(study, method, folder, train)
+        runs = _runs(study, method, folder, train, log)
         failures += [
             f"{result.failure}. It is left out of the tables, and its last finite weights are kept. "
             "Try a lower --learning_rate in a new --workdir."
@@ -56,13 +57,23 @@ def train_and_evaluate(study: Study, folder: RunFolder, train: bool) -> Outcome:
     return Outcome(pd.DataFrame(rows, columns=COLUMNS).astype({"value": float}), sound, failures)
 
 
-def _runs(study: Study, method: str, folder: RunFolder, train: bool) -> list[Trained]:
+def _runs(study: Study, method: str, folder: RunFolder, train: bool, log: MetricsLog) -> list[Trained]:
     cases, directory = study.cases(method), folder.checkpoints / method
-    if (work := study.sweep(method, cases)) is None:
-        return [(case, None) for case in cases]
-    sweep, runs = work
-    results = sweep.train(runs, directory, progress=method) if train else sweep.restore(runs, directory)
-    return list(zip(cases, results, strict=True))
+    programs = defaultdict(list)
+    results: dict[str, Any] = {}
+    for case in cases:
+        programs[tuple(item for item in case.swept.items() if item[0] not in case.traced)].append(case)
+    for alike in programs.values():
+        if work := study.sweep(method, alike):
+            sweep, runs = work
+            done = (
+                sweep.train(runs, directory, progress=method, log=log)
+                if train
+                else sweep.restore(runs, directory)
+            )
+            results |= {run.name: result for run, result in zip(runs, done, strict=True)}
+    log.settle(method, results)
+    return [(case, results.get(case.name)) for case in cases]
 
 
 def _spanning_rows(study: Study, scored: Sequence[tuple[Case, dict[str, float]]]) -> Iterator[_Row]:

@@ -5,13 +5,17 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.colors import same_color
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.text import Text
 from matplotlib.ticker import MaxNLocator
 
 from experiments.harness.study import Picture
 from sweep_jax import Result
 
 _MOST_CURVES = 12
+_LIGHT = "0.88"
 
 
 def panels(
@@ -29,6 +33,17 @@ def panels(
     return figure, axes[:count]
 
 
+def darken(figure: Figure) -> Figure:
+    """Turns a drawn figure's black into a light grey, for a dark page."""
+    for axis in figure.axes:
+        axis.tick_params(colors=_LIGHT)
+        axis.spines[:].set_color(_LIGHT)
+    for artist in figure.findobj(lambda artist: isinstance(artist, Text | Line2D)):
+        if same_color(artist.get_color(), "black"):  # type: ignore[attr-defined]
+            artist.set(color=_LIGHT)
+    return figure
+
+
 def against_folds(axis: Axes, results: pd.DataFrame, metric: str, fold: str) -> None:
     """A metric's mean and deviation over seeds against one part of the setting. The rest names the line."""
     runs = results[results.metric == metric]
@@ -43,7 +58,7 @@ def loss_curves(results: Mapping[str, Sequence[Result]]) -> list[Picture]:
     pictures = []
     for method, runs in results.items():
         shown = runs[:_MOST_CURVES]
-        figure, axes = panels(len(shown[0].history), columns=6, size=(2.3, 1.9))
+        figure, axes = panels(len(shown[0].history), columns=5, size=(2.3, 1.9))
         for axis, term in zip(axes, sorted(shown[0].history, key=lambda term: term != "loss"), strict=True):
             for run in shown:
                 values = run.history[term]
@@ -51,6 +66,6 @@ def loss_curves(results: Mapping[str, Sequence[Result]]) -> list[Picture]:
                 axis.plot(np.arange(len(values)) + 1, values, "C0", marker=marker, alpha=0.7, linewidth=1)
             axis.set(title=term, xlabel="epoch")
             axis.xaxis.set_major_locator(MaxNLocator(4, integer=True, min_n_ticks=1))
-        caption = f"Loss of {method} and its unweighted terms, in {len(shown)} of {len(runs)} runs."
+        caption = f"Loss of {method} and its terms, in {len(shown)} of {len(runs)} runs."
         pictures.append(Picture(f"loss_{method}", caption, figure))
     return pictures

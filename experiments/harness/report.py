@@ -7,11 +7,13 @@ import re
 
 import jinja2
 import matplotlib as mpl
+from matplotlib.figure import Figure
 
 from experiments.harness import flags, summary
+from experiments.harness.conclusion import conclusion
 from experiments.harness.folder import RunFolder
 from experiments.harness.outcome import Outcome
-from experiments.harness.plots import loss_curves
+from experiments.harness.plots import darken, loss_curves
 from experiments.harness.study import Study
 
 _STYLE = {"font.size": 9, "axes.titlesize": 10, "legend.frameon": False, "text.parse_math": False}
@@ -19,17 +21,20 @@ _STYLE = {"font.size": 9, "axes.titlesize": 10, "legend.frameon": False, "text.p
 
 def _plain(text: str) -> str:
     """Text that Markdown shows as it is. An underscore inside a word needs no escape."""
-    return re.sub(r"[\\`*<>\[\]|$&~]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", " ".join(text.split()))
+    return re.sub(r"[\\`*<>|$&~]|(?<=\])[(:\[]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", " ".join(text.split()))
 
 
 def write_report(study: Study, outcome: Outcome, folder: RunFolder) -> str:
     """Returns the summary's text."""
-    tables = summary.tables(study, outcome.results)
+    tables = summary.tables(study, outcome.results) + study.own_tables(outcome.results)
     alerts = outcome.failures + study.warnings(outcome.results)
     notes = [*study.notes, summary.LEGEND]
-    blocks = [f"# {study.title}", *(f"**Warning:** {_plain(alert)}" for alert in alerts), *map(_plain, notes)]
-    for title, cells in tables:
-        blocks += [f"## {title}", cells.to_markdown(index=False, disable_numparse=True)]
+    findings = conclusion(study, outcome.results)
+    blocks = [f"# {study.title}", *(f"**Warning:** {_plain(alert)}" for alert in alerts)]
+    blocks += map(_plain, findings + notes)
+    for title, cells, caption in tables:
+        blocks += [f"## {title}", *filter(None, [_plain(caption)])]
+        blocks.append(cells.map(_plain).to_markdown(index=False, disable_numparse=True))
     text = "\n\n".join(blocks) + "\n"
     folder.write("summary.md", text.encode())
 
@@ -37,6 +42,7 @@ def write_report(study: Study, outcome: Outcome, folder: RunFolder) -> str:
     page = jinja2.Template(template, autoescape=True, trim_blocks=True).render(
         title=study.title,
         alerts=alerts,
+        findings=findings,
         notes=notes,
         tables=tables,
         pictures=_saved_pictures(study, outcome, folder),
@@ -46,18 +52,22 @@ def write_report(study: Study, outcome: Outcome, folder: RunFolder) -> str:
     return text
 
 
-def _saved_pictures(study: Study, outcome: Outcome, folder: RunFolder) -> list[tuple[str, str | None]]:
-    """Each picture's caption, and its PNG in base 64."""
+def _png(figure: Figure, transparent: bool) -> bytes:
+    figure.savefig(file := io.BytesIO(), format="png", dpi=100, bbox_inches="tight", transparent=transparent)
+    return file.getvalue()
+
+
+def _saved_pictures(study: Study, outcome: Outcome, folder: RunFolder) -> list[tuple[str, list[str]]]:
+    """Each picture's caption, and its PNGs in base 64 for a light and a dark page."""
     sound = {method: runs for method, runs in outcome.sound.items() if runs}
     histories = {method: [result for _, result in runs if result] for method, runs in sound.items()}
-    first = [runs[0] for runs in sound.values()]
-    saved: list[tuple[str, str | None]] = []
+    first, saved = [runs[0] for runs in sound.values()], []
     with mpl.rc_context(_STYLE):  # type: ignore[arg-type]
         own = list(study.pictures(first, outcome.results)) if first else []
         for picture in own + loss_curves({method: runs for method, runs in histories.items() if runs}):
-            png = io.BytesIO()
+            pngs = []
             if picture.figure is not None:
-                picture.figure.savefig(png, format="png", dpi=100, bbox_inches="tight")
-                folder.write(f"figures/{picture.name}.png", png.getvalue())
-            saved.append((picture.caption, base64.b64encode(png.getvalue()).decode() or None))
+                pngs = [_png(picture.figure, False), _png(darken(picture.figure), True)]
+                folder.write(f"figures/{picture.name}.png", pngs[0])
+            saved.append((picture.caption, [base64.b64encode(png).decode() for png in pngs]))
     return saved

@@ -4,7 +4,8 @@ import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -34,7 +35,12 @@ class Case:
     method: str
     seed: int
     fold: Mapping[str, float]
-    swept: Mapping[str, float]
+    swept: Mapping[str, Any]
+
+    @property
+    def traced(self) -> dict[str, float]:
+        """The swept settings that may differ within one compiled program."""
+        return {name: value for name, value in self.swept.items() if isinstance(value, float)}
 
     @property
     def setting(self) -> str:
@@ -58,6 +64,12 @@ class Picture:
     figure: Figure | None
 
 
+class Table(NamedTuple):
+    title: str
+    cells: pd.DataFrame
+    caption: str = ""
+
+
 class Study(ABC):
     """An experiment on its data. The constructor reads and checks all of it, so that mistakes come first.
 
@@ -66,6 +78,7 @@ class Study(ABC):
         notes: Paragraphs of plain text on the data and the protocol.
         tables: The metrics of each table of the summary, by its heading.
         folds: The variants of the data that each seed trains on.
+        criterion: The metric whose `valid_` form chooses among runs, and whether lower is better.
         pooled: Whether the summary leads with means over the folds.
         published: The paper's figures, by method, setting and metric.
         fingerprint: Changes whenever the data does.
@@ -75,11 +88,12 @@ class Study(ABC):
     title: str
     tables: Mapping[str, Sequence[str]]
     fingerprint: str
+    criterion: tuple[str, bool]
     pooled = False
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self.options = settings.options
+        self.options = settings.options()
         self.notes: list[str] = []
         self.folds: list[dict[str, float]] = [{}]
         self.published: dict[tuple[str, str, str], float] = {}
@@ -91,7 +105,10 @@ class Study(ABC):
 
     @abstractmethod
     def sweep(self, method: str, cases: Sequence[Case]) -> tuple[Sweep, list[Run]] | None:
-        """The engine's work for one method, with a run per case; None if the engine does not train it."""
+        """The engine's work for one method, with a run per case; None if the engine does not train it.
+
+        The cases differ only in seed, fold and `traced` settings.
+        """
 
     @abstractmethod
     def evaluate(self, case: Case, result: Result | None) -> dict[str, float]:
@@ -104,6 +121,22 @@ class Study(ABC):
     def across_folds(self, scores: pd.DataFrame) -> dict[str, float]:
         """Metrics that span the folds of one seed, from a table of folds by metrics."""
         return {}
+
+    def export(self, run: Trained, path: Path) -> None:
+        """Saves what inference needs of a run. Only experiments that have a `predictor` do."""
+        raise NotImplementedError
+
+    def mismatch(self, preprocessing: Mapping[str, Any]) -> str:
+        """How this data differs from that behind a saved `preprocessing`, as the end of a sentence."""
+        return ""
+
+    def findings(self, results: pd.DataFrame) -> list[str]:
+        """Sentences for the conclusion, from the results of the leading method at its setting."""
+        return []
+
+    def own_tables(self, results: pd.DataFrame) -> list[Table]:
+        """Tables of text to follow those that `tables` names."""
+        return []
 
     def warnings(self, results: pd.DataFrame) -> list[str]:
         """What the user should know of these results."""

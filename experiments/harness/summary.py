@@ -1,13 +1,12 @@
 """From tidy results to tables of text: means, spreads and paired differences."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy import stats
 
-from experiments.harness.study import Study, setting_name
+from experiments.harness.study import Study, Table, setting_name
 
 LEGEND = (
     "Cells are the mean ± the standard deviation over n seeds. Differences are paired by seed, with a 95% t "
@@ -15,9 +14,14 @@ LEGEND = (
 )
 
 
-class Table(NamedTuple):
-    title: str
-    cells: pd.DataFrame
+def spread(values: pd.Series) -> str:
+    """A cell: the mean of the defined values, and their standard deviation if there are several."""
+    defined = values.dropna()
+    return (
+        (f"{defined.mean():.3f}" if len(defined) else "undefined")
+        + (f" ± {defined.std():.3f}" if len(defined) > 1 else "")
+        + (f" (n = {len(defined)})" if 0 < len(defined) < len(values) else "")
+    )
 
 
 def paired_interval(differences: np.ndarray) -> tuple[float, float]:
@@ -71,15 +75,10 @@ def _figures(study: Study, by_run: pd.DataFrame) -> pd.DataFrame:
     for (setting, method), runs in by_run.groupby(["setting", "method"], sort=False):
         line = {"setting": setting, "method": method, "n": str(len(runs))}
         for metric in runs:
-            values, paper = runs[metric].dropna(), study.published.get((method, setting, metric))
-            line[metric] = (
-                (f"{values.mean():.3f}" if len(values) else "undefined")
-                + (f" ± {values.std():.3f}" if len(values) > 1 else "")
-                + (f" (n = {len(values)})" if 0 < len(values) < len(runs) else "")
-                + ("" if paper is None else f" (published {paper:.3f}†)")
-            )
+            paper = study.published.get((method, setting, metric))
+            line[metric] = spread(runs[metric]) + ("" if paper is None else f" (published {paper:.3f}†)")
         lines.append(line)
-    return _frame(lines)
+    return frame(lines)
 
 
 def _differences(study: Study, by_run: pd.DataFrame) -> pd.DataFrame:
@@ -93,7 +92,7 @@ def _differences(study: Study, by_run: pd.DataFrame) -> pd.DataFrame:
                 lines.append(
                     {"setting": setting, "difference": f"{method} − {control}", "n": str(len(paired))} | cells
                 )
-    return _frame(lines)
+    return frame(lines)
 
 
 def _difference(values: np.ndarray) -> str:
@@ -103,6 +102,6 @@ def _difference(values: np.ndarray) -> str:
     return f"{values.mean():+.3f} [{low:+.3f}, {high:+.3f}]"
 
 
-def _frame(lines: list[dict[str, str]]) -> pd.DataFrame:
-    frame = pd.DataFrame(lines)
-    return frame.drop(columns="setting") if lines and (frame.setting == "all").all() else frame
+def frame(lines: list[dict[str, str]]) -> pd.DataFrame:
+    cells = pd.DataFrame(lines)
+    return cells.drop(columns="setting") if lines and (cells.setting == "all").all() else cells

@@ -1,9 +1,10 @@
-"""Tables 1 and 2 of the MRLNS paper: the distance correlation of each modality's code with each variable."""
+"""The tables of the MRLNS paper."""
 
 from mrlns_jax.synthetic import VARIABLES
 
 METRICS = [f"dcor_{variable}_{modality}" for modality in (1, 2) for variable in VARIABLES]
 
+# Tables 1 and 2: the distance correlation of each modality's code with each variable.
 # The paper calls these methods Net, Net+PNS and MRLNS.
 FIGURES = {
     (0.0, "net"): (0.600, 0.647, 0.635, 0.269, 0.492, 0.580, 0.617, 0.291),
@@ -21,4 +22,40 @@ FIGURES = {
     (0.7, "net"): (0.594, 0.653, 0.640, 0.326, 0.475, 0.588, 0.607, 0.345),
     (0.7, "pns"): (0.610, 0.653, 0.562, 0.327, 0.562, 0.549, 0.585, 0.416),
     (0.7, "mrlns"): (0.651, 0.632, 0.563, 0.338, 0.626, 0.526, 0.578, 0.425),
+}
+
+# Tables 3 and 4: Acc-7, Acc-2 and F1, by data set and alignment. The last three methods of each are on DMD.
+SENTIMENT = {
+    ("mosi", True): {
+        "tfn": (0.321, 0.739, 0.734),
+        "lmf": (0.328, 0.764, 0.757),
+        "mfm": (0.362, 0.781, 0.781),
+        "raven": (0.332, 0.780, 0.766),
+        "mctn": (0.356, 0.793, 0.791),
+        "net": (0.359, 0.790, 0.790),
+        "pns": (0.351, 0.796, 0.793),
+        "mrlns": (0.364, 0.798, 0.798),
+    },
+    ("mosi", False): {
+        "raven": (0.317, 0.727, 0.731),
+        "mctn": (0.327, 0.759, 0.764),
+        "net": (0.359, 0.788, 0.789),
+        "pns": (0.354, 0.793, 0.794),
+        "mrlns": (0.363, 0.797, 0.797),
+    },
+    ("mosei", True): {
+        "graph_mfn": (0.450, 0.769, 0.770),
+        "raven": (0.500, 0.791, 0.795),
+        "mctn": (0.496, 0.798, 0.806),
+        "net": (0.518, 0.838, 0.833),
+        "pns": (0.520, 0.833, 0.834),
+        "mrlns": (0.522, 0.844, 0.842),
+    },
+    ("mosei", False): {
+        "raven": (0.455, 0.754, 0.757),
+        "mctn": (0.482, 0.793, 0.797),
+        "net": (0.520, 0.832, 0.831),
+        "pns": (0.523, 0.841, 0.840),
+        "mrlns": (0.532, 0.844, 0.842),
+    },
 }

@@ -3,11 +3,13 @@
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
-from experiments.harness.settings import Binary, Experiment, Options, SplitName
+from experiments.harness.settings import Binary, Experiment, IdName, ImageSize, Options, SplitName
 from mrlns_jax.config import Config
 from mrlns_jax.synthetic import Repair
 
 METHODS = ("net", "aux", "pns", "mrlns")
+_ON_BACKBONE = (*METHODS, "mrlns_plus")
+_BASELINES = ("tfn", "lmf", "mfn", "graph_mfn", "mfm", "mctn", "raven")
 
 
 @dataclass(frozen=True)
@@ -22,16 +24,48 @@ class SyntheticOptions(Options):
 
 
 @dataclass(frozen=True)
-class CustomOptions(Options):
-    data: Annotated[str, "An .npz file whose arrays have one row per sample."] = ""
-    modalities: Annotated[tuple[str, ...], "Comma-separated names of the arrays to learn from."] = ()
-    label: Annotated[str, "The name of the array to predict."] = "label"
+class DataOptions(Options):
+    batch_size: Annotated[int | None, "Rows in a batch. 'auto' is each model's own.", "[2, 65536]"] = None  # type: ignore[assignment]
+    patience: Annotated[int | None, "Stop this many epochs after the best. 'auto' is each model's own."] = (
+        None
+    )
+    data: Annotated[
+        str,
+        "For sentiment, a pickle of MMSA, MulT or MultiBench, a folder of .csd files or an .npz file. For "
+        "custom, an .npz file, tables (one, a list or a folder), images (a folder or archive) or tfds:NAME.",
+    ] = ""
+    modalities: Annotated[
+        tuple[str, ...],
+        "Comma-separated arrays, tables or column groups (audio for audio_1…, or name=a+b*+c:f) to learn "
+        "from. sentiment finds text, audio and vision.",
+    ] = ()
+    label: Annotated[str, "The array or column to predict. By default 'label', or the format's own."] = ""
     split: SplitName = ""
+
+
+@dataclass(frozen=True)
+class SentimentOptions(DataOptions):
+    text: Annotated[
+        Literal["auto", "bert"], "'auto' takes the file's text vectors, and runs BERT only if it has none."
+    ] = "auto"
+    bert: Annotated[str, "A BERT's name on the Hugging Face Hub, or its folder."] = (
+        "google-bert/bert-base-uncased"
+    )
+    fine_tune: Annotated[bool, "Train BERT with the model. Otherwise it is frozen, and runs once."] = False
+    standardise: Annotated[bool, "Standardise audio and vision by the training frames."] = True
+    align: Annotated[bool, "Average the frames of .csd files over each word."] = True
+    max_words: Annotated[int, "Words kept of .csd files, and tokens of transcripts.", "[3, 512]"] = 50
+    max_frames: Annotated[int, "Unaligned frames of .csd files are averaged down to this many."] = 500
+
+
+@dataclass(frozen=True)
+class CustomOptions(DataOptions):
+    id: IdName = ""
+    image_size: ImageSize = 32
     task: Annotated[
         Literal["auto", "classification", "regression"],
         "'auto' takes floats as values, and all else as classes.",
     ] = "auto"
-    patience: Annotated[int, "Stop this many epochs after the best on the validation rows."] = 15
 
 
 _SYNTHETIC: dict[str, Any] = {"methods": METHODS, "batch_size": 128}
@@ -45,17 +79,34 @@ BINARY = Binary(
         "synthetic": Experiment(
             "experiments.mrlns.synthetic:Synthetic",
             SyntheticOptions,
-            METHODS,
+            _ON_BACKBONE,
             {
                 "quick": _SYNTHETIC | {"seeds": 3, "test_rows": 2_000},
                 "paper": _SYNTHETIC | {"seeds": 10, "s": (0.0, 0.1, 0.3, 0.5, 0.7)},
             },
         ),
+        "sentiment": Experiment(
+            "experiments.mrlns.sentiment:Sentiment",
+            SentimentOptions,
+            (*_ON_BACKBONE, *_BASELINES, "linear"),
+            {
+                "quick": {"methods": (*METHODS, "lmf", "linear"), "seeds": 2, "epochs": 20},
+                "paper": {
+                    "methods": (*METHODS, *_BASELINES, "linear"),
+                    "backbone": "dmd",
+                    "seeds": 5,
+                    "epochs": 200,
+                    "standardise": False,
+                },
+            },
+            "experiments.mrlns.sentiment:predict",
+        ),
         "custom": Experiment(
             "experiments.mrlns.custom:Custom",
             CustomOptions,
-            (*METHODS, "linear"),
+            (*_ON_BACKBONE, "linear"),
             {"quick": _CUSTOM | {"seeds": 4}, "paper": _CUSTOM | {"seeds": 10}},
+            "experiments.mrlns.custom:predict",
         ),
     },
 )

@@ -13,8 +13,9 @@ from experiments.harness.study import Case, Picture, Trained, fingerprint, setti
 from experiments.mrlns.published import FIGURES, METRICS
 from experiments.mrlns.study import ModalityStudy
 from mrlns_jax import SyntheticData, distance_correlation, synthetic_data
-from mrlns_jax.model import Target
+from mrlns_jax.model import averaged
 from mrlns_jax.synthetic import VARIABLES
+from mrlns_jax.target import Target
 from sweep_jax import Result
 
 _MOST_ROWS = 50_000_000  # 8 GB
@@ -26,6 +27,8 @@ class Synthetic(ModalityStudy):
 
     title = "MRLNS on synthetic data"
     target = Target("binary")
+    criterion = ("accuracy", False)
+    names = ("1", "2")
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
@@ -38,11 +41,12 @@ class Synthetic(ModalityStudy):
         sets = [self._draw(seed, s, test=False) for seed in range(options.seeds) for s in options.s]
         self.inputs = tuple(map(np.concatenate, zip(*(data.modalities for data in sets), strict=True)))
         self.labels = np.concatenate([data.labels for data in sets])
+        self.check()
         self.fingerprint = fingerprint(sets[0].labels)  # It would change with NumPy's random streams.
         self.tables = {
             "Table 1: distance correlation, modality 1": METRICS[:4],
             "Table 2: distance correlation, modality 2": METRICS[4:],
-            "Accuracy": ["accuracy"],
+            "Accuracy": ["accuracy", "reversed_accuracy", "valid_accuracy"],
         }
         self.published = {
             (method, setting_name({"s": s}), metric): value
@@ -52,13 +56,14 @@ class Synthetic(ModalityStudy):
         self.notes = [
             f"{options.train_rows:,} training and {options.test_rows:,} test rows for each seed and s. sn is "
             "necessary and sufficient for the label, sf only sufficient, nc only necessary, and sc spurious. "
-            "Label noise caps the accuracy near 0.85.",
+            "Label noise caps the accuracy near 0.85. reversed_accuracy is on the same rows, with sc "
+            "following 1 − sn.",
             f"† The paper's data differ: its κ is zero as printed. Ours is the '{options.repair}' repair.",
         ]
 
-    def _draw(self, seed: int, s: float, test: bool) -> SyntheticData:
+    def _draw(self, seed: int, s: float, test: bool, reverse: bool = False) -> SyntheticData:
         rows = self.options.test_rows if test else self.options.train_rows
-        return synthetic_data(rows, s, 2 * seed + test, self.options.repair)
+        return synthetic_data(rows, s, 2 * seed + test, self.options.repair, reverse)
 
     def train_rows(self, case: Case) -> np.ndarray:
         place = case.seed * len(self.folds) + self.options.s.index(case.fold["s"])
@@ -66,14 +71,28 @@ class Synthetic(ModalityStudy):
 
     def evaluate(self, case: Case, result: Result | None) -> dict[str, float]:
         assert result is not None
-        test = self._draw(case.seed, case.fold["s"], test=True)
-        logits, codes = self.infer(result, test.modalities)
+        test, reverse = (self._draw(case.seed, case.fold["s"], True, reverse) for reverse in (False, True))
+        inference, weights, rows = (
+            self.inference(case),
+            averaged(result.params, result.state),
+            np.arange(len(test.labels)),
+        )
         correlations = [
-            _with_each_variable(code, x.reshape(len(x), len(VARIABLES), -1))
-            for code, x in zip(codes, test.modalities, strict=True)
+            _with_each_variable(np.hstack(codes), x.reshape(len(x), len(VARIABLES), -1))
+            for codes, x in zip(inference.codes(weights, test.modalities, rows), test.modalities, strict=True)
         ]
-        accuracy = float(np.mean((logits > 0) == test.labels))
-        return {"accuracy": accuracy} | dict(zip(METRICS, np.ravel(correlations).tolist(), strict=True))
+        against = self.scores(inference.outputs(weights, reverse.modalities, rows), test.labels)
+        # Even seeds draw training rows and odd ones test rows, up to 2,000.
+        valid = synthetic_data(len(rows), case.fold["s"], 2000 + case.seed, self.options.repair)
+        validation = self.scores(inference.outputs(weights, valid.modalities, rows), valid.labels)
+        return (
+            self.audited_scores(case, weights, test.modalities, rows, test.labels)
+            | {"reversed_accuracy": against["accuracy"], "valid_accuracy": validation["accuracy"]}
+            | dict(zip(METRICS, np.ravel(correlations).tolist(), strict=True))
+        )
+
+    def scores(self, outputs: np.ndarray, labels: np.ndarray) -> dict[str, float]:
+        return {"accuracy": float(self.target.right(outputs, labels).mean())}
 
     def pictures(self, first: Sequence[Trained], results: pd.DataFrame) -> Iterator[Picture]:
         figure, axes = panels(len(METRICS), columns=4, size=(2.8, 2.3))

@@ -22,6 +22,7 @@ class Adult(PairStudy):
     group_names = ("≤50K", ">50K")
     domain_names = ("female", "male")
     likelihood = "gaussian"
+    criterion = ("income_balanced_accuracy", False)
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)

@@ -39,6 +39,7 @@ class RotatedMnist(PairStudy):
 
     title = "Rotated MNIST"
     pooled = True
+    criterion = ("digit_f1", False)
     domain_names = tuple(f"{angle}°" for angle in ANGLES)
 
     def __init__(self, settings: Settings) -> None:

@@ -14,6 +14,7 @@ from experiments.harness.errors import UserError
 from experiments.harness.settings import Settings
 from experiments.harness.study import Case, Picture, Study, Trained
 from experiments.nested_vae import pictures
+from nested_vae_jax.fitted import by_blocks
 from nested_vae_jax.losses import Likelihood
 from nested_vae_jax.methods import MODELS
 from nested_vae_jax.model import Model, Problem
@@ -22,7 +23,6 @@ from sweep_jax import Result, Run, Sweep
 
 Encode = Callable[[np.ndarray], np.ndarray]  # from rows to their codes
 
-_BLOCK = 500
 _COLLAPSED = 0.01  # of the prior's standard deviation
 _CURES = {
     "nested_vae": "Lower --nested_weight or --nested_beta, or add --stop_target_gradient.",
@@ -79,39 +79,42 @@ class PairStudy(Study):
             self.group, self.domain if self.pairs_cross_domains else None, self.split(case).train
         )
 
-    def model(self, case: Case, **swept: float) -> Model:
-        steps = self.options.epochs * -(-len(self.split(case).train) // self.options.batch_size)
-        problem = Problem(self.x.shape[1:], self.likelihood, len(self.group_names), steps)
-        return MODELS[case.method](self.settings.config(**swept), problem)
+    def problem(self, case: Case) -> Problem:
+        options = self.settings.options(**case.swept)
+        steps = options.epochs * -(-len(self.split(case).train) // options.batch_size)
+        return Problem(self.x.shape[1:], self.likelihood, len(self.group_names), steps)
+
+    def model(self, case: Case, **traced: float) -> Model:
+        return MODELS[case.method](self.settings.config(**{**case.swept, **traced}), self.problem(case))
+
+    def pca(self, case: Case) -> PCA:
+        train = self._flat(self.split(case).train)
+        return PCA(min(self.settings.config(**case.swept).latent, *train.shape), random_state=case.seed).fit(
+            train
+        )
 
     def sweep(self, method: str, cases: Sequence[Case]) -> tuple[Sweep, list[Run]] | None:
         if method == "pca":
             return None
-        size = self.options.batch_size
+        options = self.settings.options(**cases[0].swept)
         runs = [
-            Run(case.name, case.seed, self.sampler(case).batches(size, case.seed), case.swept)
+            Run(case.name, case.seed, self.sampler(case).batches(options.batch_size, case.seed), case.traced)
             for case in cases
         ]
         data = {"x": self.x, "group": self.group.astype(np.int32)}
         return Sweep(
-            lambda **swept: self.model(cases[0], **swept).method(), data, epochs=self.options.epochs
+            lambda **traced: self.model(cases[0], **traced).method(), data, epochs=options.epochs
         ), runs
 
     def encoder(self, case: Case, result: Result | None) -> Encode:
         if result is None:
-            train = self._flat(self.split(case).train)
-            pca = PCA(min(self.settings.config().latent, *train.shape), random_state=case.seed).fit(train)
+            pca = self.pca(case)
             return lambda rows: pca.transform(self._flat(rows))
         name = f"{case.method} {case.swept}"
         if name not in self._transforms:
-            self._transforms[name] = jax.jit(self.model(case, **case.swept).transform)
+            self._transforms[name] = jax.jit(self.model(case).transform)
         transform, weights = self._transforms[name], jax.device_put((result.params, result.state))
-
-        def encode(rows: np.ndarray) -> np.ndarray:
-            blocks = np.resize(rows, (-(-len(rows) // _BLOCK), _BLOCK))
-            return np.concatenate([transform(*weights, self.x[block]) for block in blocks])[: len(rows)]
-
-        return encode
+        return lambda rows: by_blocks(lambda block: transform(*weights, block), self.x, rows)
 
     def evaluate(self, case: Case, result: Result | None) -> dict[str, float]:
         encode = self.encoder(case, result)
@@ -142,9 +145,7 @@ class PairStudy(Study):
             turn = pd.Series(rows).groupby(self.group[rows]).cumcount()
             inputs = self.x[rows[np.lexsort((self.group[rows], turn))[:10]]]
             decoded = {
-                case.method: jax.jit(self.model(case, **case.swept).reconstruct)(
-                    result.params, result.state, inputs
-                )
+                case.method: jax.jit(self.model(case).reconstruct)(result.params, result.state, inputs)
                 for case, result in first
                 if result is not None
             }

@@ -22,6 +22,7 @@ _PUBLISHED = {"adjusted_parity_male": 0.699, "adjusted_parity_female": 0.641}  #
 
 class UtkFace(PairStudy):
     title = "UTKFace"
+    criterion = ("adjusted_parity_female", False)
     group_names = ("male", "female")
     domain_names = ("white", "black")
     pairs_cross_domains = False  # At 100% white there is only one, so training never reads the race.

@@ -6,8 +6,9 @@ import numpy as np
 import pandas as pd
 
 from experiments.harness.errors import UserError
+from sweep_jax.runs import hold_out
 
-_SPLITS = {
+SPLITS = {
     **dict.fromkeys(["train", "training"], "train"),
     **dict.fromkeys(["valid", "validation", "val", "dev"], "valid"),
     **dict.fromkeys(["test", "testing"], "test"),
@@ -20,6 +21,10 @@ class Split(NamedTuple):
     train: np.ndarray
     valid: np.ndarray
     test: np.ndarray
+
+    @property
+    def sizes(self) -> str:
+        return "{:,} training, {:,} validation and {:,} test rows".format(*map(len, self))
 
 
 def _refuse_rows(bad: np.ndarray, flag: str, name: str, problem: str, cure: str) -> None:
@@ -34,15 +39,17 @@ def _column(flag: str, name: str, array: np.ndarray) -> np.ndarray:
     return array.ravel()
 
 
-def features(flag: str, name: str, array: np.ndarray) -> np.ndarray:
-    """N×d floats. Further axes are flattened."""
+def missing_rows(flag: str, name: str, array: np.ndarray, allowed: bool = False) -> np.ndarray:
+    """Checks N×… features. The rows that are all NaN are missing, if that is `allowed`."""
     if array.dtype.kind not in "biuf":
         raise UserError(f"--{flag}: '{name}' holds {array.dtype} values, not real numbers. Encode it first.")
-    values = array.reshape(len(array), -1).astype(np.float64)
-    _refuse_rows(
-        ~np.isfinite(np.sum(values, axis=1)), flag, name, "NaN or infinity", "Fill or drop those rows."
+    values = array.reshape(len(array), -1)
+    missing = np.isnan(values).all(axis=1) & allowed
+    cure = "Fill or drop those rows" + (
+        ", or make them all NaN where the modality is missing." if allowed else "."
     )
-    return values
+    _refuse_rows(~np.isfinite(values).all(axis=1) & ~missing, flag, name, "NaN or infinity", cure)
+    return missing
 
 
 def _complete(flag: str, name: str, array: np.ndarray) -> np.ndarray:
@@ -86,33 +93,25 @@ def labels(name: str, array: np.ndarray, task: str) -> tuple[np.ndarray, list[st
     return numbers, names
 
 
-def _hold_out(rows: np.ndarray, strata: np.ndarray, share: float) -> tuple[np.ndarray, np.ndarray]:
-    """The rows kept, and a fixed random `share` of each stratum."""
-    shuffled = np.random.default_rng(0).permutation(rows)
-    ordered = shuffled[np.argsort(strata[shuffled], kind="stable")]
-    held = np.diff(np.floor(share * np.arange(len(rows) + 1) + 0.5)) > 0
-    return np.sort(ordered[~held]), np.sort(ordered[held])
-
-
 def split(name: str, array: np.ndarray | None, strata: np.ndarray) -> tuple[Split, str]:
     """The rows of each part, and a sentence on where they came from. All seeds share them."""
     if array is None:
-        train, test = _hold_out(np.arange(len(strata)), strata, _HELD_OUT)
-        parts = Split(*_hold_out(train, strata, _HELD_OUT / (1 - _HELD_OUT)), test)
+        train, test = hold_out(np.arange(len(strata)), strata, _HELD_OUT)
+        parts = Split(*hold_out(train, strata, _HELD_OUT / (1 - _HELD_OUT)), test)
         source = "split at random. If rows share a source, such as a speaker, keep it together with --split"
     else:
         given = pd.Series(_column("split", name, array)).astype(str)
-        words = given.str.strip().str.casefold().map(_SPLITS)
+        words = given.str.strip().str.casefold().map(SPLITS)
         unknown = words.isna().to_numpy()
         problem = f"another value, such as '{given[unknown.argmax()]}',"
         _refuse_rows(unknown, "split", name, problem, "Use 'train', 'valid' and 'test'.")
         parts, source = Split(*(np.flatnonzero(words == part) for part in Split._fields)), f"from '{name}'"
         if not len(parts.valid):
-            parts = Split(*_hold_out(parts.train, strata, _HELD_OUT), parts.test)
+            parts = Split(*hold_out(parts.train, strata, _HELD_OUT), parts.test)
             source += ", which has no validation rows, so these are drawn from its training rows"
     for part, rows in parts._asdict().items():
         if not len(rows):
             raise UserError(
                 f"The split leaves no '{part}' rows among {len(strata)}. Add rows, or correct --split."
             )
-    return parts, "{:,} training, {:,} validation and {:,} test rows, {}.".format(*map(len, parts), source)
+    return parts, f"{parts.sizes}, {source}."

@@ -1,12 +1,15 @@
 """NumPy's `.npz`: named arrays with one row per sample."""
 
 import zipfile
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from experiments.harness.errors import UserError, choices
 from experiments.readers.paths import reading
+from experiments.readers.source import Features, Source
 
 
 def array_names(path: Path) -> list[str]:
@@ -39,9 +42,30 @@ def read_npz(path: Path, wanted: list[tuple[str, str]]) -> list[np.ndarray]:
                     f"Array '{name}' of {path} has shape {array.shape}; it needs one row per sample."
                 )
             arrays.append(np.strings.decode(array, "utf-8") if array.dtype.kind == "S" else array)
-    if len({len(array) for array in arrays}) > 1:
-        lengths = ", ".join(
-            f"'{name}' has {len(array)}" for (_, name), array in zip(wanted, arrays, strict=True)
-        )
-        raise UserError(f"The arrays of {path} differ in length: {lengths}. Each needs one row per sample.")
+    _check_lengths(path, {name: len(array) for (_, name), array in zip(wanted, arrays, strict=True)})
     return arrays
+
+
+def _check_lengths(path: Path, lengths: Mapping[str, int]) -> None:
+    if len(set(lengths.values())) > 1:
+        listed = ", ".join(f"'{name}' has {length}" for name, length in lengths.items())
+        raise UserError(f"The arrays of {path} differ in length: {listed}. Each needs one row per sample.")
+
+
+class Arrays(Source):
+    def __init__(self, path: Path, id_name: str) -> None:
+        self.where, self.names, self._path = str(path), array_names(path), path
+        self._id = id_name or next((name for name in self.names if name.casefold() == "id"), "")
+        self._lengths: dict[str, int] = {}
+
+    def labels(self, flag: str, name: str) -> np.ndarray:
+        (array,) = read_npz(self._path, [(flag, name)])
+        self._lengths[name] = len(array)
+        _check_lengths(self._path, self._lengths)
+        return array
+
+    def features(self, flag: str, name: str, layout: Mapping[str, Any] | None = None) -> Features:
+        return Features(name, self.labels(flag, name), {})
+
+    def ids(self) -> np.ndarray:
+        return self.labels("id", self._id).ravel() if self._id else np.arange(max(self._lengths.values()))

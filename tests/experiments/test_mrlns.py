@@ -112,5 +112,5 @@ def test_mrlns_beats_ridge_on_real_mosi(shell, real_data):
 @pytest.mark.slow
 def test_the_papers_synthetic_tables(shell):
     results = shell("mrlns --experiment=synthetic --preset=paper").results()
-    assert len(results) == 5 * 4 * 10 * 9
+    assert len(results.xs("accuracy", level="metric")) == 5 * 4 * 10
     assert results["mrlns"].xs("accuracy", level="metric").groupby("setting").mean().min() >= 0.83

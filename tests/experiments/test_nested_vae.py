@@ -182,7 +182,7 @@ def test_own_data_defaults_to_nested_vae_plus_which_keeps_the_group_and_forgets_
         ("", ["Give --group", "site"]),
         ("--group=kind --inputs=images", ["--inputs", "no array 'images'"]),
         ("--group=kind --inputs=planes", ["(3, 8, 8)", "H×W×3"]),
-        ("--group=kind --inputs=one", ["rows of 'one' are equal"]),
+        ("--group=kind --inputs=one", ["'one'", "are equal"]),
         ("--group=one", ["single class"]),
         ("--group=id", ["no group of five"]),
         ("--group=kind --domain=kind", ["no pairs", "--domain"]),

@@ -36,11 +36,11 @@ def test_a_run_writes_the_folder_and_eval_rebuilds_it_from_the_checkpoints_in_a_
         .read_text()
         .startswith("method,seed,setting,metric,value\nnet,0,s=0.3,accuracy,")
     )
-    assert len(results) == 2 * 2 * 9
+    assert len(results) == 2 * (18 + 18 + 28)  # Only mrlns has a complement to audit.
     assert text in shell.out
     assert "(published 0.631†)" in text
     page = Path("run/report.html").read_text("utf-8")
-    assert page.count("data:image/png;base64") == len(list(Path("run/figures").iterdir())) == 3
+    assert page.count("<picture>") == len(list(Path("run/figures").iterdir())) == 3
     assert "://" not in page
     manifest = json.loads(Path("run/checkpoints/manifest.json").read_text())
     assert {"format", "config", "preprocessing", "versions", "fingerprint"} <= set(manifest)
@@ -59,7 +59,7 @@ def test_more_seeds_and_methods_train_only_the_new_runs_and_equal_a_rerun_from_t
     shell(TINY + " --methods=aux --seeds=2")
     assert contents("run/checkpoints/net/0") == first
     shell("mrlns --flagfile=run/config.flags --workdir=again")
-    assert len(shell.results()) == 2 * 2 * 9
+    assert len(shell.results()) == 2 * 2 * 18
     pd.testing.assert_series_equal(shell.results("again"), shell.results(), atol=1e-4)
 
 
@@ -82,7 +82,7 @@ def test_an_interrupted_command_goes_on_to_the_same_results(shell, monkeypatch):
 def test_a_trained_folder_refuses_what_would_spoil_it_and_is_left_as_it_was(shell):
     shell(TINY)
     before = contents("run")
-    shell.refused(TINY + " --learning_rate=0.01", "--learning_rate=0.001, not 0.01")
+    shell.refused(TINY + " --learning_rate=0.01", "--learning_rate=auto, not 0.01")
     shell.refused("mrlns --mode=eval --epochs=3", "--epochs=2, not 3")
     shell.refused("mrlns --experiment=custom", "--experiment=synthetic, not custom")
     shell.refused("nested-vae --experiment=rotated_mnist", "belongs to `mrlns`")

@@ -1,3 +1,7 @@
+import importlib.util
+import runpy
+from pathlib import Path
+
 import dcor
 import jax
 import numpy as np
@@ -63,3 +67,21 @@ def test_sentiment_metrics_refuse_mismatched_or_missing_values():
         sentiment_metrics([1, 2], [1, 2, 3])
     with pytest.raises(ValueError, match="finite"):
         sentiment_metrics([1, np.nan], [1, 2])
+
+
+@pytest.mark.slow
+def test_sentiment_metrics_agree_with_the_mmsa_package():
+    """MMSA's file of metrics is loaded alone, since the package as a whole imports every model."""
+    torch, package = pytest.importorskip("torch"), importlib.util.find_spec("MMSA")
+    if package is None:
+        pytest.skip("needs the `peers` extra")
+    metrics = runpy.run_path(str(Path(package.origin).parent / "utils" / "metricsTop.py"))["MetricsTop"]
+    rng = np.random.default_rng(0)
+    labels = np.round(rng.uniform(-3, 3, 500) * 2) / 2
+    predictions = np.round((labels + rng.normal(size=500)) * 4) / 4
+    theirs = metrics("regression").getMetics("MOSI")(torch.tensor(predictions), torch.tensor(labels))
+    names = {"acc7": "Mult_acc_7", "acc5": "Mult_acc_5", "acc2": "Non0_acc_2", "f1": "Non0_F1_score"}
+    names |= {"acc2_has_zero": "Has0_acc_2", "f1_has_zero": "Has0_F1_score", "mae": "MAE", "corr": "Corr"}
+    assert sentiment_metrics(predictions, labels) == pytest.approx(
+        {k: theirs[v] for k, v in names.items()}, abs=6e-5
+    )

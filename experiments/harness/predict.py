@@ -1,0 +1,52 @@
+"""`--mode=predict`: applies a run folder's model to new rows, and writes a row for each."""
+
+import io
+import pkgutil
+import re
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from experiments.harness import flags
+from experiments.harness.errors import UserError, choices
+from experiments.harness.folder import RunFolder, write_whole
+from experiments.harness.settings import Binary
+
+# What a spreadsheet would run. A sign before a plain word is harmless, and many video ids start with one.
+_FORMULA = re.compile(r"[=@\t\r].*|[+-](?![\w$.\[\]-]*$).*", re.DOTALL)
+
+
+def _as_text(cell: object) -> object:
+    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
+
+
+def predict(binary: Binary, command: flags.Command, folder: RunFolder) -> str:
+    """Returns a sentence on what it did."""
+    given, output = dict(command.given), command.output
+    wanted = given.pop("methods", "").strip().casefold()
+    settings = folder.settings_to_evaluate(binary, given, "predict")
+    predictor = binary.experiments[settings.experiment].predictor
+    if predictor is None:
+        raise UserError(f"--mode=predict does not apply to --experiment={settings.experiment}.")
+    if "data" not in given or output is None or output.suffix.casefold() not in (".csv", ".tsv", ".npz"):
+        raise UserError(
+            "--mode=predict needs the new rows in --data, and a .csv, .tsv or .npz file in --output."
+        )
+    inputs = {Path(path).resolve() for path in settings.values["data"].split(",")}
+    if output.resolve() in inputs or folder.owns(output):
+        raise UserError(f"--output would replace {output}, which is in use. Give another name.")
+    models = folder.exported_methods()
+    if (method := wanted or models[0]) not in models:
+        raise UserError(f"--methods: {folder.path} has no model '{method}'. {choices(method, models)}")
+    table: pd.DataFrame = pkgutil.resolve_name(predictor)(settings, folder.model(method))
+    if output.suffix.casefold() == ".npz":
+        arrays = {name: np.array(column.tolist()) for name, column in table.items()}
+        np.savez(file := io.BytesIO(), **arrays)  # type: ignore[arg-type]
+        write_whole(output, file.getvalue())
+    else:
+        separator = "\t" if output.suffix.casefold() == ".tsv" else ","
+        text = table.select_dtypes(exclude="number").map(_as_text)
+        write_whole(output, table.assign(**text).to_csv(index=False, sep=separator).encode())
+    why = "" if wanted or len(models) == 1 else ", the best method on validation data"
+    return f"Wrote {len(table):,} rows to {output}, from {method}{why}."

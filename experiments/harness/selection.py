@@ -1,0 +1,40 @@
+"""Chooses settings and runs on validation data."""
+
+import pandas as pd
+
+from experiments.harness.study import Study, Trained, setting_name
+
+
+def choices_of(study: Study, results: pd.DataFrame) -> pd.Series:
+    """Each row's setting without its fold."""
+    names = {case.setting: setting_name(case.swept) for case in study.cases("")}
+    return results.setting.map(lambda setting: names.get(setting, setting))
+
+
+def _scores(study: Study, results: pd.DataFrame, prefix: str = "valid_") -> pd.DataFrame:
+    """A row per run that has the study's criterion, with its swept `choice`. A lower `cost` is better."""
+    name, lower_is_better = study.criterion
+    runs = results[results.metric == prefix + name].dropna()
+    return runs.assign(choice=choices_of(study, runs), cost=runs.value * (1 if lower_is_better else -1))
+
+
+def ranking(study: Study, results: pd.DataFrame, prefix: str = "valid_") -> pd.DataFrame:
+    """Each method at its best swept setting, the best first, by the mean over seeds and folds.
+
+    A setting at which some runs diverged comes after those at which none did.
+    """
+    groups = _scores(study, results, prefix).groupby(["method", "choice"], sort=False)
+    means = groups.agg(cost=("cost", "mean"), value=("value", "mean"), runs=("value", "size")).reset_index()
+    return means.sort_values(["runs", "cost"], ascending=[False, True], kind="stable").drop_duplicates(
+        "method"
+    )
+
+
+def best_runs(study: Study, results: pd.DataFrame, sound: dict[str, list[Trained]]) -> list[Trained]:
+    """For each method of the `ranking`, the best run at its setting."""
+    scores = _scores(study, results).sort_values("cost", kind="stable")
+    chosen = ranking(study, results)[["method", "choice"]].merge(scores).drop_duplicates("method")
+    runs = {
+        (case.method, case.seed, case.setting): (case, run) for each in sound.values() for case, run in each
+    }
+    return [runs[key] for key in zip(chosen.method, chosen.seed, chosen.setting, strict=True)]

@@ -1,0 +1,101 @@
+"""Turns clips' transcripts into their first modality, through BERT."""
+
+import hashlib
+import importlib.util
+import sys
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from tqdm.auto import tqdm
+
+from experiments.harness.cache import cache_folder
+from experiments.harness.errors import UserError
+from experiments.harness.study import fingerprint
+from experiments.readers.clips import Clips
+from experiments.readers.sequences import report
+from mrlns_jax.bert import FILES, Pretrained, encode
+from mrlns_jax.frames import Frames
+
+_BLOCK = 32
+
+
+def pretrained(name: str) -> Pretrained:
+    if not all(map(importlib.util.find_spec, ("huggingface_hub", "safetensors", "tokenizers"))):
+        raise UserError(
+            "Text from transcripts needs the `bert` extra: run `pip install '.[bert]'` in a clone."
+        )
+    try:
+        bert = Pretrained.find(name)
+        bert.tokenise([""], 2), bert.weights
+    except (
+        Exception
+    ) as error:  # The Hub's client and both Rust readers raise types of their own, or Exception.
+        reason = str(error).strip().partition("\n")[0].rstrip(".")
+        raise UserError(
+            f"--bert: cannot load '{name}' ({reason}). Give its name on the Hugging Face Hub, or a folder "
+            f"with {', '.join(FILES)}."
+        ) from error
+    return bert
+
+
+def digest(bert: Pretrained) -> str:
+    with (bert.folder / "model.safetensors").open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def with_tokens(clips: Clips, bert: Pretrained, steps: int) -> Clips:
+    """Sets `tokens`. As in MMSA's files, a word's aligned frame is repeated for each of its pieces."""
+    if clips.tokens is None:
+        assert clips.transcripts is not None
+        transcripts = clips.transcripts.tolist()
+        tokens, words = bert.tokenise(transcripts, steps)
+        counts = np.array([len(text.split()) for text in transcripts])
+        report(words.max(axis=1) + 1 < counts, clips.ids.tolist(), f"were cut to --max_words={steps} tokens")
+        aligned = clips.aligned and all(
+            np.array_equal(x.lengths, np.minimum(counts, x.values.shape[1]))
+            for x in clips.modalities.values()
+        )
+        modalities = {
+            name: _by_piece(x, words, tokens) if aligned else x for name, x in clips.modalities.items()
+        }
+        clips = replace(clips, tokens=tokens, modalities=modalities, aligned=aligned)
+    assert clips.tokens is not None
+    numbers, sizes = clips.tokens.values, bert.sizes
+    if (
+        numbers.min() < 0
+        or numbers.max() >= sizes.vocab_size
+        or numbers.shape[1] > sizes.max_position_embeddings
+    ):
+        raise UserError(
+            f"--bert: the text has {numbers.shape[1]} tokens numbered up to {numbers.max()}, and this BERT "
+            f"takes {sizes.max_position_embeddings} below {sizes.vocab_size}. Use the BERT that the file was "
+            "made for."
+        )
+    return clips
+
+
+def _by_piece(x: Frames, words: np.ndarray, tokens: Frames) -> Frames:
+    rows = np.take_along_axis(x.values, np.clip(words, 0, x.values.shape[1] - 1)[..., None], axis=1)
+    return Frames(rows * ((words >= 0) & (words < x.lengths[:, None]))[..., None], tokens.lengths)
+
+
+def frozen_vectors(bert: Pretrained, tokens: Frames, keep: bool) -> Frames:
+    """BERT's last layer. With `keep` it is saved in the user's cache, where the next command finds it."""
+    path = cache_folder("bert") / f"{digest(bert)[:16]}-{fingerprint(*tokens)[:16]}.npy"
+    if path.exists():
+        return Frames(np.load(path, mmap_mode="r"), tokens.lengths)
+    weights, run = jax.device_put(bert.weights), jax.jit(encode, static_argnums=0)
+    values = np.empty((*tokens.values.shape, bert.sizes.hidden_size), np.float32)
+    blocks: Any = np.resize(np.arange(len(values)), (-(-len(values) // _BLOCK), _BLOCK))
+    for rows in tqdm(blocks, "BERT", mininterval=0.5 if sys.stderr.isatty() else 30, delay=5):
+        values[rows] = run(bert.sizes, weights, Frames(tokens.values[rows], tokens.lengths[rows])).values
+    if keep:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+            np.save(partial := Path(folder, path.name), values)
+            partial.replace(path)
+    return Frames(values, tokens.lengths)

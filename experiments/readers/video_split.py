@@ -1,0 +1,52 @@
+"""The split of sentiment clips: the file's own, a table's, or a random one that keeps videos whole."""
+
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from experiments.harness.errors import UserError
+from experiments.readers import labelled
+from experiments.readers.clips import Clips
+from experiments.readers.tables import read_table
+
+
+def _from_table(path: Path, videos: np.ndarray) -> np.ndarray:
+    table = read_table(path)
+    names = (
+        table.first_of("split", "video_id", "video", "id"),
+        table.first_of("split", "mode", "split", "fold"),
+    )
+    parts = pd.Series(table.text(names[1]), table.text(names[0])).str.casefold().replace(labelled.SPLITS)
+    counts = parts.groupby(level=0).nunique()
+    if counts.max() > 1:
+        raise UserError(f"--split: {path} puts video {counts.idxmax()} in two parts. Keep it in one.")
+    found = pd.Series(videos).map(parts.groupby(level=0).first())
+    if found.isna().any():
+        raise UserError(f"--split: {path} lacks video {videos[found.isna().argmax()]}. Add it.")
+    return found.to_numpy(str)
+
+
+def split_clips(clips: Clips, flag: str) -> tuple[labelled.Split, str]:
+    """The rows of each part, and a sentence on where they came from."""
+    none = np.zeros(len(clips.ids))
+    if Path(flag).is_file():
+        if clips.videos is None:
+            raise UserError("--split: a table splits videos, and this data names none. Use its own split.")
+        return labelled.split(Path(flag).name, _from_table(Path(flag), clips.videos), none)
+    if flag and clips.split is None:
+        raise UserError(
+            f"--split: {flag} does not exist. Give a table of video_id and mode, or leave it out."
+        )
+    if clips.split is not None:
+        return labelled.split(flag or "split", clips.split, none)
+    warnings.warn(
+        "The data has no split, so a random one is used. Give the standard one in --split.", stacklevel=1
+    )
+    if clips.videos is None:
+        return labelled.split("", None, none)
+    video = np.unique(clips.videos, return_inverse=True)[1]
+    chosen = labelled.split("", None, np.zeros(video.max() + 1))[0]
+    parts = labelled.Split(*(np.flatnonzero(np.isin(video, part)) for part in chosen))
+    return parts, f"{parts.sizes}, split at random by video."

@@ -1,0 +1,40 @@
+"""Low-rank Multimodal Fusion (Liu et al., 2018)."""
+
+import math
+from collections.abc import Sequence
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jax import Array
+
+from mrlns_jax.backbones.base import Codes
+from mrlns_jax.baselines.base import Baseline
+from mrlns_jax.baselines.tfn import encodings
+from mrlns_jax.recipe import Recipe
+
+_RANK = 3
+
+
+class LowRankFusion(nn.Module):
+    """ŷ = b + Σ_r a_r Π_m ⟨F_mr, h_m⟩."""
+
+    outputs: int
+
+    @nn.compact
+    def __call__(self, vectors: Sequence[Array]) -> Array:
+        def xavier(name: str, *shape: int) -> Array:
+            return self.param(name, nn.initializers.normal(math.sqrt(2 / sum(shape[:2]))), shape)
+
+        product = math.prod(
+            jnp.einsum("bd,drk->bkr", x, xavier(f"factor_{m}", x.shape[1], _RANK, self.outputs))
+            for m, x in enumerate(vectors)
+        )
+        bias = self.param("bias", nn.initializers.zeros, (self.outputs,))
+        return (product @ xavier("weights", _RANK, 1))[..., 0] + bias
+
+
+class LMF(Baseline):
+    recipe = Recipe(batch_size=64, learning_rate=1e-3, patience=8, weight_decay=0.005)
+
+    def predict(self, codes: Codes, outputs: int, training: bool) -> Array:
+        return LowRankFusion(outputs)(encodings(codes.extra, (64, 16, 128), training))

@@ -1,0 +1,61 @@
+"""The label, as the user has it and as a model sees it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from mrlns_jax.losses import Task
+
+
+@dataclass(frozen=True)
+class Target:
+    """A model sees class numbers, or (value − mean)/scale.
+
+    Attributes:
+        task: Which loss applies.
+        classes: Their number, if `multiclass`.
+        span: The range of the training values, as the model sees them.
+        names: The classes, by number.
+        threshold: The audit counts a value as right if it is on the label's side of this.
+    """
+
+    task: Task
+    classes: int = 0
+    span: float = 6.0
+    names: Sequence[Any] = ()
+    mean: float = 0.0
+    scale: float = 1.0
+    threshold: float = 0.0
+
+    @classmethod
+    def of_classes(cls, names: Sequence[Any]) -> "Target":
+        return cls("binary", names=names) if len(names) == 2 else cls("multiclass", len(names), names=names)
+
+    @classmethod
+    def of_values(cls, train: np.ndarray) -> "Target":
+        mean, scale, median = float(train.mean()), float(train.std()) or 1.0, float(np.median(train))
+        return cls("regression", 0, float(np.ptp(train)) / scale, (), mean, scale, median)
+
+    def encode(self, labels: np.ndarray) -> np.ndarray:
+        return np.asarray((labels - self.mean) / self.scale, "f4") if self.task == "regression" else labels
+
+    def decode(self, outputs: np.ndarray) -> np.ndarray:
+        """Values or class numbers."""
+        if self.task == "regression":
+            return outputs.astype(np.float64) * self.scale + self.mean
+        return outputs.argmax(axis=-1) if self.task == "multiclass" else (outputs > 0).astype(int)
+
+    def probabilities(self, logits: np.ndarray) -> np.ndarray:
+        both = logits if self.task == "multiclass" else np.stack([np.zeros_like(logits), logits], axis=-1)
+        return special.softmax(both.astype(np.float64), axis=-1)
+
+    def right(self, outputs: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        guess = self.decode(outputs)
+        return (
+            (guess > self.threshold) == (labels > self.threshold)
+            if self.task == "regression"
+            else guess == labels
+        )

@@ -1,0 +1,88 @@
+"""What must hold of every backbone and baseline."""
+
+import jax
+import numpy as np
+import optax
+import pytest
+
+from mrlns_jax import Frames
+from mrlns_jax.config import Config
+from mrlns_jax.methods import BACKBONES, BASELINES
+from mrlns_jax.model import Model, exported
+from mrlns_jax.target import Target
+
+NAMES = [*BACKBONES, *(name for name in BASELINES if name != "linear")]
+KEY = jax.random.key(0)
+
+
+def quickly_compiled(function):
+    return jax.jit(function, compiler_options={"xla_backend_optimization_level": 0})
+
+
+def model_of(name):
+    if name in BACKBONES:
+        return Model("mrlns", Config(backbone=name), Target("regression"))
+    return Model(name, Config(), Target("regression"))
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_every_weight_gets_a_gradient_and_a_small_real_batch_is_over_fitted(name, real_data):
+    clips, rows = np.load(real_data / "mosi" / "mosi_valid_word_aligned.npz"), np.arange(0, 229, 29)
+    lengths = np.minimum(clips["lengths"][rows], 7).astype("i4")
+    inputs = [Frames(clips[key][rows, :7].astype("f4"), lengths) for key in ("text", "audio", "vision")]
+    batch, model = {"inputs": inputs, "label": clips["label"][rows]}, model_of(name)
+    method, adam = model.method(), optax.flatten(optax.adam(optax.cosine_decay_schedule(3e-3, 150)))
+
+    @quickly_compiled if name == "dmd" else jax.jit
+    def step(params, state, moments, number):
+        key = jax.random.fold_in(KEY, number)
+        grads, (_, state) = jax.grad(method.loss, has_aux=True)(params, state, batch, key, number)
+        updates, moments = adam.update(grads, moments)
+        return optax.apply_updates(params, updates), state, moments, grads
+
+    params, state = quickly_compiled(method.init)(KEY, batch)
+    moments = quickly_compiled(adam.init)(params)
+    for number in range(150):
+        params, state, moments, grads = step(params, state, moments, number)
+        for path, grad in jax.tree.leaves_with_path(jax.device_get(grads)) if number == 0 else ():
+            where = jax.tree_util.keystr(path)
+            # DMD stacks the layers of its transformers. A bias on all keys cancels in the softmax.
+            each = grad.any(axis=(2, 3)).all() if grad.ndim == 4 else grad.any()
+            assert np.isfinite(grad).all() and (each or "key_bias" in where), where
+    error = quickly_compiled(method.validate)(*exported((params, state)), batch).mean()
+    assert error < 0.25 * np.abs(batch["label"] - np.median(batch["label"])).mean()
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_prediction_depends_on_its_own_real_frames_alone(name):
+    """The modalities are unaligned, and one clip has no vision."""
+    rng, model = np.random.default_rng(0), model_of(name)
+    shapes = {(8, 6): [5, 8, 3], (20, 4): [13, 20, 2], (11, 3): [7, 11, 0]}
+    inputs = [Frames(rng.normal(size=(3, *shape)).astype("f4"), np.int32(n)) for shape, n in shapes.items()]
+    weights = exported(quickly_compiled(model.init)(KEY, {"inputs": inputs, "label": np.zeros(3, "f4")}))
+    predict = quickly_compiled(model.predict)
+    base = predict(weights, inputs)
+    assert np.isfinite(base).all()
+
+    def after_changing(modality, *where):
+        values = inputs[modality].values.copy()
+        values[where] += 30
+        return predict(
+            weights, [*inputs[:modality], inputs[modality]._replace(values=values), *inputs[modality + 1 :]]
+        )
+
+    for m, (_, lengths) in enumerate(inputs):
+        assert after_changing(m, slice(1, None))[0] == base[0]
+        if name != "dmd":  # It masks no padding.
+            assert after_changing(m, 0, slice(lengths[0], None))[0] == base[0]
+        reads = name != "mctn" or m == 0
+        assert (after_changing(m, 0, lengths[0] - 1)[0] != base[0]) == reads
+
+
+@pytest.mark.parametrize("backbone", BACKBONES)
+@pytest.mark.parametrize("target", [Target("binary"), Target("multiclass", 4)], ids=lambda t: t.task)
+def test_backbones_take_classes_and_vectors(backbone, target):
+    model = Model("mrlns", Config(backbone=backbone, corpus="mosei"), target)
+    batch = {"inputs": [np.ones((5, width), "f4") for width in (4, 3, 2)], "label": np.zeros(5, "i4")}
+    weights = jax.eval_shape(model.init, KEY, batch)
+    assert jax.eval_shape(model.predict, weights, batch["inputs"]).shape == (5, *[4] * bool(target.classes))
