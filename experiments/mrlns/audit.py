@@ -20,7 +20,8 @@ _ABLATIONS = (
 _COMPLEMENTS = (
     "On test rows. The PNS is how much more often a head is right from the code R than from its "
     "complement C, with Tian and Pearl's bounds. δ is ‖R − C‖₂, which MRLNS assumes to stay above zero. "
-    "The complement is trained to be wrong, so a high PNS shows that training worked, not that the code is a cause."
+    "The complement is trained to be wrong, so a high PNS shows that training worked, not that the code "
+    "is a cause."
 )
 
 

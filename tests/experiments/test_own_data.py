@@ -62,7 +62,7 @@ def test_ways_to_name_a_group_of_columns(group, tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (CLEAN.replace("-2", ""), "t.csv, row 2, column 'a_2': '' is missing"),
+        (CLEAN.replace(",-2,", ",,"), "t.csv, row 2, column 'a_2': '' is missing"),
         ("Title\n\n" + CLEAN.replace("dog", " "), "t.csv, row 5, column 'label': '' is missing"),
         (CLEAN.replace("3e-2", "3%"), "row 3, column 'a_2': '3%' is no plain number"),
         (CLEAN.replace("1000.25", '"1,000"'), "row 2, column 'b1': '1,000' is no plain number"),
@@ -133,7 +133,7 @@ def test_a_sweep_of_any_number_streams_its_curves_and_the_report_opens_with_the_
     assert Path("run/models/ranking.txt").read_text() == "net/seed=0/epochs=30;learning_rate=0.02\n"
     curves = pd.read_csv("run/metrics.csv").query("term == 'validation'").groupby("setting").epoch.agg(list)
     assert curves["epochs=1;learning_rate=0.02"] == [1]
-    assert curves["epochs=30;learning_rate=1e-09"] == list(range(1, 17))
+    assert curves["epochs=30;learning_rate=1e-09"] == list(range(1, 31))
     assert b"validation/net/seed_0" in next(Path("run/tensorboard").iterdir()).read_bytes()
 
 
