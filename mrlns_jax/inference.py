@@ -1,6 +1,5 @@
 """Applies a model to arrays on the host, a block of rows at a time."""
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -40,12 +39,13 @@ class Inference:
     def __init__(self, model: Model) -> None:
         self.model = model
         self.encode, self.predict = jax.jit(model.encode), jax.jit(model.predict)
+        self._codes, self.complements = jax.jit(self._pooled_codes), jax.jit(self._complements)
 
     def outputs(self, weights: Weights, inputs: Tree, rows: np.ndarray) -> np.ndarray:
         """The main predictor's values or logits."""
         return self.apply(self.predict, exported(weights), inputs, rows)
 
-    def codes(self, weights: Weights, inputs: Tree, rows: np.ndarray) -> np.ndarray:
+    def codes(self, weights: Weights, inputs: Tree, rows: np.ndarray) -> Tree:
         """R_I and R_S, averaged over time: for each modality, two N×d arrays."""
         return self.apply(self._codes, exported(weights), inputs, rows)
 
@@ -60,12 +60,10 @@ class Inference:
         block = list(take(inputs, rows))
         return list(self.encode(exported(weights), block)) if "text" in weights[0] else block
 
-    @functools.partial(jax.jit, static_argnums=0)
-    def _codes(self, weights: Weights, inputs: Sequence[Modality]) -> list[tuple[Array, Array]]:
+    def _pooled_codes(self, weights: Weights, inputs: Sequence[Modality]) -> list[tuple[Array, Array]]:
         return [(pooled(a), pooled(b)) for a, b in zip(*self.model.codes(weights, inputs)[:2], strict=True)]
 
-    @functools.partial(jax.jit, static_argnums=0)
-    def complements(self, weights: Weights, inputs: Sequence[Modality]) -> tuple[Array, Array, Array]:
+    def _complements(self, weights: Weights, inputs: Sequence[Modality]) -> tuple[Array, Array, Array]:
         """The heads' outputs on R and on C, and ‖R − C‖₂. Each is B×2×M, for invariant and specific codes."""
         both = [self.model.codes(weights, inputs, part) for part in ("extractor", "complement")]
         distances = [

@@ -8,7 +8,6 @@ import os
 import pickle
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
@@ -39,14 +38,11 @@ def main(clips: int) -> None:
         writer.join()
         command = [sys.executable, "-m", "experiments.mrlns.main", "--experiment=sentiment", f"--data={path}"]
         command += ["--methods=lmf", "--seeds=1", "--epochs=1", f"--workdir={folder}/run"]
-        began = time.monotonic()
         _, status, usage = os.wait4(os.posix_spawn(sys.executable, command, os.environ), 0)
         if status:
             sys.exit("The run failed.")
         size, peak = path.stat().st_size / 1e9, usage.ru_maxrss * 1024 / 1e9
-        print(
-            f"File {size:.2f} GB, peak {peak:.2f} GB: {peak / size:.2f} times. {time.monotonic() - began:.0f} s."
-        )
+        print(f"File {size:.2f} GB, peak {peak:.2f} GB: {peak / size:.2f} times.")
 
 
 if __name__ == "__main__":

@@ -62,7 +62,7 @@ class Table:
         """A column in which no cell may be empty."""
         column = self.cells[:, self.place(name)]
         self.refuse(
-            np.array([[cell.casefold() in _MISSING - {"na"}] for cell in column]), [name], "is missing"
+            np.array([[cell.casefold() in _MISSING] for cell in column]), [name], "is missing"
         )
         return column.astype(str)
 

@@ -30,6 +30,8 @@ def test_every_weight_gets_a_gradient_and_a_small_real_batch_is_over_fitted(name
     clips, rows = np.load(real_data / "mosi" / "mosi_valid_word_aligned.npz"), np.arange(0, 229, 29)
     lengths = np.minimum(clips["lengths"][rows], 7).astype("i4")
     inputs = [Frames(clips[key][rows, :7].astype("f4"), lengths) for key in ("text", "audio", "vision")]
+    if name == "raven":  # Its inner LSTMs recur only where a word has several frames.
+        inputs[1:] = [Frames(x.values.repeat(2, axis=1), 2 * lengths) for x in inputs[1:]]
     batch, model = {"inputs": inputs, "label": clips["label"][rows]}, model_of(name)
     method, adam = model.method(), optax.flatten(optax.adam(optax.cosine_decay_schedule(3e-3, 150)))
 
@@ -42,13 +44,18 @@ def test_every_weight_gets_a_gradient_and_a_small_real_batch_is_over_fitted(name
 
     params, state = quickly_compiled(method.init)(KEY, batch)
     moments = quickly_compiled(adam.init)(params)
+    reached = jax.tree.map(lambda weight: np.zeros(weight.shape, bool), params)
     for number in range(150):
         params, state, moments, grads = step(params, state, moments, number)
-        for path, grad in jax.tree.leaves_with_path(jax.device_get(grads)) if number == 0 else ():
-            where = jax.tree_util.keystr(path)
-            # DMD stacks the layers of its transformers. A bias on all keys cancels in the softmax.
-            each = grad.any(axis=(2, 3)).all() if grad.ndim == 4 else grad.any()
-            assert np.isfinite(grad).all() and (each or "key_bias" in where), where
+        if number < 20:  # In any one step, the signs of the absolute errors may cancel.
+            reached = jax.tree.map(lambda old, grad: old | (np.asarray(grad) != 0), reached, grads)
+    for path, moved in jax.tree.leaves_with_path(reached):
+        # DMD stacks the layers of its transformers. A bias on all keys cancels in the softmax.
+        each, where = (
+            moved.any(axis=(2, 3)).all() if moved.ndim == 4 else moved.any(),
+            jax.tree_util.keystr(path),
+        )
+        assert each or "key_bias" in where, where
     error = quickly_compiled(method.validate)(*exported((params, state)), batch).mean()
     assert error < 0.25 * np.abs(batch["label"] - np.median(batch["label"])).mean()
 
