@@ -21,10 +21,6 @@ class Config:
     prediction_weight: Annotated[float, "Weight of the auxiliary heads' loss."] = 1.0
     counterfactual_weight: Annotated[float, "Weight of the complements' loss."] = 1.0
     constraint_weight: Annotated[float, "Weight of the two constraints."] = 1.0
-    intervention_weight: Annotated[float, "mrlns_plus: weight of the loss on swapped codes."] = 5.0
-    swap_share: Annotated[
-        float, "mrlns_plus: share of modalities given another sample's codes.", "[0, 1)"
-    ] = 0.25
     theta: Annotated[float, "θ of the counterfactual loss for classes.", "(0, inf)"] = 0.01
     margin_share: Annotated[
         float, "The counterfactual margin for regression, as a share of the training labels' range."

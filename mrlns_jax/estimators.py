@@ -49,7 +49,7 @@ class _MRLNS(TransformerMixin, BaseEstimator):
     Features are standardised by the training rows. A row of NaN marks a sample that lacks that modality.
 
     Args:
-        method: `mrlns`, `mrlns_plus`, or the controls `net`, `aux` and `pns`.
+        method: `mrlns`, or the controls `net`, `aux` and `pns`.
         modalities: For one table, each modality's columns: names, positions or a slice.
         backbone: `mlp`, `dmd`, `misa` or a `Backbone`. The second and third read N×T×D arrays as sequences.
         network: A Flax module from a batch of one modality to its features, or a dictionary of them by

@@ -21,7 +21,6 @@ TERMS = {
     "aux": ("task", "prediction"),
     "pns": ("task", "prediction", "counterfactual"),
     "mrlns": ("task", "prediction", "counterfactual", "constraint"),
-    "mrlns_plus": ("task", "prediction", "intervention"),
 }
 BACKBONES: dict[str, type[Backbone]] = {"mlp": MLP, "dmd": DMD, "misa": MISA}
 BASELINES: dict[str, type[Baseline]] = {

@@ -32,7 +32,6 @@ _PARTS = (
     "complement",
     "objective",
     "text",
-    "swap",
 )
 _INFERENCE = ("text", "extractor", "predictor")
 
@@ -75,12 +74,12 @@ class _Pass:
     def __init__(self, weights: Weights | None, key: Array | None = None) -> None:
         self.params, self.state = map(dict, weights or ({}, {}))
         self.training, self._creates = key is not None, weights is None
-        self.keys = {} if key is None else dict(zip(_PARTS, jax.random.split(key, len(_PARTS)), strict=True))
+        self._keys = {} if key is None else dict(zip(_PARTS, jax.random.split(key, len(_PARTS)), strict=True))
 
     def __call__(self, part: str, module: nn.Module, *arguments: Any) -> Any:
-        rngs = {"dropout": hashed(self.keys[part])} if self.training else {}
+        rngs = {"dropout": hashed(self._keys[part])} if self.training else {}
         if self._creates:
-            outputs, variables = module.init_with_output(rngs | {"params": self.keys[part]}, *arguments)
+            outputs, variables = module.init_with_output(rngs | {"params": self._keys[part]}, *arguments)
         else:
             known = {"params": self.params.get(part, {}), **self.state.get(part, {})}
             outputs, variables = module.apply(
@@ -100,16 +99,6 @@ def _as_prediction(outputs: Array | Prediction) -> Prediction:
 
 def _joined(*batches: Modality) -> Modality:
     return jax.tree.map(lambda *arrays: jnp.concatenate(arrays), *batches)
-
-
-def _swapped(key: Array, codes: Codes, share: float) -> Codes:
-    """With odds of `share`, each modality of each sample has the codes of the sample before it."""
-    count, rows = len(codes.invariant), len(pooled(codes.invariant[0]))
-    chosen = jnp.arange(rows) - jax.random.bernoulli(key, share, (count, rows))
-    invariant, specific = (
-        [jax.tree.map(lambda x, m=m: x[chosen[m]], kind[m]) for m in range(count)] for kind in codes[:2]
-    )
-    return Codes(invariant, specific, codes.extra)
 
 
 class Model:
@@ -211,9 +200,6 @@ class Model:
         elif heads is not None and "prediction" in wanted:
             outputs = jnp.concatenate([heads.outputs, self._specific(run, [both[0].specific])])
             terms["prediction"] = mean_error(outputs, labels, task)
-        if "intervention" in wanted:
-            swapped = _swapped(run.keys["swap"], both[0], self._config.swap_share)
-            terms["intervention"] = mean_error(self._predict(run, swapped).outputs, labels, task)
         return terms
 
     def _counterfactual_terms(

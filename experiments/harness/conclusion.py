@@ -15,6 +15,8 @@ def _lead(leader: pd.Series, rival: pd.Series, name: str) -> str:
     differences = (leader - rival).dropna().to_numpy()
     if len(differences) < 2:
         return f"The next is {name}, at {spread(rival)}. One seed cannot tell whether they differ."
+    if abs(differences.mean()) < 0.0005:
+        return f"It ties with {name}."
     low, high = paired_interval(differences)
     verdict = "which is within the noise of the seeds" if low <= 0 <= high else "which the seeds agree on"
     return (

@@ -8,7 +8,6 @@ from mrlns_jax.config import Config
 from mrlns_jax.synthetic import Repair
 
 METHODS = ("net", "aux", "pns", "mrlns")
-_ON_BACKBONE = (*METHODS, "mrlns_plus")
 _BASELINES = ("tfn", "lmf", "mfn", "graph_mfn", "mfm", "mctn", "raven")
 
 
@@ -79,7 +78,7 @@ BINARY = Binary(
         "synthetic": Experiment(
             "experiments.mrlns.synthetic:Synthetic",
             SyntheticOptions,
-            _ON_BACKBONE,
+            METHODS,
             {
                 "quick": _SYNTHETIC | {"seeds": 3, "test_rows": 2_000},
                 "paper": _SYNTHETIC | {"seeds": 10, "s": (0.0, 0.1, 0.3, 0.5, 0.7)},
@@ -88,7 +87,7 @@ BINARY = Binary(
         "sentiment": Experiment(
             "experiments.mrlns.sentiment:Sentiment",
             SentimentOptions,
-            (*_ON_BACKBONE, *_BASELINES, "linear"),
+            (*METHODS, *_BASELINES, "linear"),
             {
                 "quick": {"methods": (*METHODS, "lmf", "linear"), "seeds": 2, "epochs": 20},
                 "paper": {
@@ -104,7 +103,7 @@ BINARY = Binary(
         "custom": Experiment(
             "experiments.mrlns.custom:Custom",
             CustomOptions,
-            (*_ON_BACKBONE, "linear"),
+            (*METHODS, "linear"),
             {"quick": _CUSTOM | {"seeds": 4}, "paper": _CUSTOM | {"seeds": 10}},
             "experiments.mrlns.custom:predict",
         ),

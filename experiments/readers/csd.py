@@ -83,7 +83,9 @@ def _choose(path: Path, request: Request) -> tuple[_File, _File | None, dict[str
     folder = path if path.is_dir() else path.parent
     files = [_File(file) for file in sorted(folder.glob("[!.]*")) if file.suffix.casefold() == ".csd"]
     if not files:
-        raise UserError(f"--data: {folder} holds no .csd file. For a pickle or an .npz file, give its own path.")
+        raise UserError(
+            f"--data: {folder} holds no .csd file. For a pickle or an .npz file, give its own path."
+        )
     labels = [_named("label", request.label, files)] if request.label else [f for f in files if f.is_label]
     if (label := _only("label", "labels", labels)) is None:
         raise UserError(

@@ -61,9 +61,7 @@ class Table:
     def text(self, name: str) -> np.ndarray:
         """A column in which no cell may be empty."""
         column = self.cells[:, self.place(name)]
-        self.refuse(
-            np.array([[cell.casefold() in _MISSING] for cell in column]), [name], "is missing"
-        )
+        self.refuse(np.array([[cell.casefold() in _MISSING] for cell in column]), [name], "is missing")
         return column.astype(str)
 
     def values(self, name: str) -> np.ndarray:

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from mrlns_jax import mrlns_loss, prediction_loss
+from mrlns_jax import mrlns_loss
 from mrlns_jax.config import Config
 from mrlns_jax.methods import TERMS
 from mrlns_jax.model import Model, averaged, exported
@@ -75,18 +75,6 @@ def test_inference_needs_only_the_extractor_and_predictor_and_each_row_alone():
     assert set(kept[0]) == {"extractor", "predictor"}
     alone = model.predict(kept, [x[:1] for x in INPUTS])
     np.testing.assert_allclose(alone, model.predict((params, {}), INPUTS)[:1], atol=1e-6)
-
-
-@pytest.mark.parametrize(("share", "shift"), [(0.0, 0), (1.0, 1)])
-def test_the_intervention_scores_other_samples_codes_against_the_own_label(share, shift):
-    model = Model("mrlns_plus", replace(CONFIG, swap_share=share), Target("binary"))
-    weights = jax.jit(model.init)(KEY, BATCH)
-    expected = prediction_loss(
-        np.roll(model.predict(weights, INPUTS), shift), BATCH["label"], "binary"
-    ).mean()
-    np.testing.assert_allclose(
-        model.terms(weights, INPUTS, BATCH["label"], KEY)["intervention"], expected, rtol=1e-5
-    )
 
 
 def test_the_running_average_follows_the_weights_and_is_what_validation_scores():
