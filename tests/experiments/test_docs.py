@@ -14,7 +14,7 @@ from experiments.nested_vae.settings import BINARY as NESTED_VAE
 ROOT = Path(__file__).parents[2]
 TEXT = "\n".join(page.read_text("utf-8") for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))])
 SNIPPETS = re.findall(r"```python\n(.*?)```", TEXT, re.DOTALL)
-COMMANDS = re.findall(r"^((?:mrlns|nested-vae) --.*)", TEXT.replace("\\\n", ""), re.MULTILINE)
+COMMANDS = re.findall(r"^((?:mrlns|nested-vae) --[^#\n]*)", TEXT.replace("\\\n", ""), re.MULTILINE)
 
 
 @pytest.mark.parametrize("index", range(len(SNIPPETS)))
