@@ -150,11 +150,12 @@ class Pretrained:
         """[CLS], the word pieces that fit and [SEP], N×`steps`; and the word that each comes from, or −1."""
         from tokenizers import Tokenizer
 
-        tokenizer = Tokenizer.from_file(str(self.folder / "tokenizer.json")).compile()
-        pieces = functools.cache(
-            lambda word: tokenizer.encode(word, add_special_tokens=False, padding=None).ids
-        )
-        opening, closing = tokenizer.encode("", padding=None).ids
+        described = json.loads((self.folder / "tokenizer.json").read_bytes())
+        tokenizer = Tokenizer.from_str(json.dumps(described | {"padding": None, "truncation": None}))
+        if hasattr(tokenizer, "compile"):  # From version 1.0, which `transformers` does not allow yet.
+            tokenizer = tokenizer.compile()
+        pieces = functools.cache(lambda word: tokenizer.encode(word, add_special_tokens=False).ids)
+        opening, closing = tokenizer.encode("").ids
         tokens, words = np.zeros((len(texts), steps), np.int32), np.full((len(texts), steps), -1)
         lengths = np.zeros(len(texts), np.int32)
         for row, text in enumerate(texts):

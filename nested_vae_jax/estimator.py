@@ -118,7 +118,9 @@ class NestedVAE(TransformerMixin, BaseEstimator):
         config, x = self._config(), self._checked(X, reset=True)
         if (groups is None) == (pairs is None) or (pairs is not None and domains is not None):
             raise ValueError(
-                "NestedVAE requires y to be passed, as `groups` (and `domains`), or else `pairs`."
+                "Give `groups` (and `domains`), or else `pairs`."
+                + " In a pipeline this requires y to be passed, but the target y is None."
+                * (groups is None and pairs is None)
             )
         scaling, seed = Scaling.fit(x), int(check_random_state(self.random_state).randint(2**31))
         if pairs is None:

@@ -21,7 +21,9 @@ def write(path: Path, clips: int) -> None:
     rng, parts = np.random.default_rng(0), {}
     for part, full in _PARTS.items():
         count = full * clips // sum(_PARTS.values())
-        arrays = {name: rng.random((count, *shape), np.float32) for name, shape in _SHAPES.items()}
+        arrays: dict[str, np.ndarray] = {
+            name: rng.random((count, *shape), np.float32) for name, shape in _SHAPES.items()
+        }
         for name in ("audio", "vision"):
             arrays[f"{name}_lengths"] = rng.integers(20, 501, count)
             arrays[name][np.arange(500) >= arrays[f"{name}_lengths"][:, None]] = 0

@@ -47,7 +47,7 @@ def conclusion(study: Study, results: pd.DataFrame) -> list[str]:
         else f"{names[0]}'s"
     )
     sentences = [f"{opening} {'test' if tested else 'validation'} {metric} is {spread(by_seed[0])}."]
-    sentences += [_lead(*by_seed[:2], names[1])] if len(order) > 1 else []
+    sentences += [_lead(by_seed[0], by_seed[1], names[1])] if len(order) > 1 else []
     if len(order) > 1 and len(study.settings.grid()) > 1:
         sentences.append(f"Each method's best setting on validation data: {'; '.join(names)}.")
     return sentences + study.findings(runs[0])

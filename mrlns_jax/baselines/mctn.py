@@ -65,7 +65,7 @@ class _Decoder(NamedTuple):
         # Frames are far wider than states, so the loop carries them as the LSTM's input weights see them.
         reads = Affine(self.cell.input.kernel[:width])
         reads_context = Affine(self.cell.input.kernel[width:], self.cell.input.bias)
-        reads_own = jax.tree.map(reads, self.emit)
+        reads_own = jax.tree.map(reads.__call__, self.emit)
         taught = reads(target.values.swapaxes(0, 1))
         forced = dropout(jnp.ones((*taught.shape[:2], 1)), 0.5) > 0
 
