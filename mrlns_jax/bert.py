@@ -151,7 +151,7 @@ class Pretrained:
         from tokenizers import Tokenizer
 
         described = json.loads((self.folder / "tokenizer.json").read_bytes())
-        tokenizer = Tokenizer.from_str(json.dumps(described | {"padding": None, "truncation": None}))
+        tokenizer: Any = Tokenizer.from_str(json.dumps(described | {"padding": None, "truncation": None}))
         if hasattr(tokenizer, "compile"):  # From version 1.0, which `transformers` does not allow yet.
             tokenizer = tokenizer.compile()
         pieces = functools.cache(lambda word: tokenizer.encode(word, add_special_tokens=False).ids)
