@@ -1,6 +1,7 @@
 """BERT's encoder (Devlin et al., 2019) in Flax. Reading its published files needs the `bert` extra."""
 
 import functools
+import hashlib
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
@@ -123,6 +124,11 @@ class Pretrained:
         from huggingface_hub import hf_hub_download
 
         return cls([Path(hf_hub_download(name, file)) for file in FILES][-1].parent)
+
+    @functools.cached_property
+    def digest(self) -> str:
+        with (self.folder / "model.safetensors").open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
 
     @functools.cached_property
     def weights(self) -> Tree:

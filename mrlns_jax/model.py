@@ -24,15 +24,7 @@ from sweep_jax import Method
 Tree = Any
 Weights = tuple[Tree, Tree]  # parameters and other state, each by part
 
-_PARTS = (
-    "extractor",
-    "predictor",
-    "invariant_heads",
-    "specific_heads",
-    "complement",
-    "objective",
-    "text",
-)
+_PARTS = ("extractor", "predictor", "invariant_heads", "specific_heads", "complement", "objective", "text")
 _INFERENCE = ("text", "extractor", "predictor")
 
 
@@ -57,11 +49,11 @@ def averaged(params: Tree, state: Tree) -> Weights:
 class _Inline(nn.Module):
     """Gives a function that creates Flax layers its own weights."""
 
-    function: Callable[..., Any]
+    function: Callable[[], Any]
 
     @nn.compact
-    def __call__(self, *arguments: Any) -> Any:
-        return self.function(*arguments)
+    def __call__(self) -> Any:
+        return self.function()
 
 
 class _Pass:

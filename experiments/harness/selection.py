@@ -24,7 +24,7 @@ def ranking(study: Study, results: pd.DataFrame, prefix: str = "valid_") -> pd.D
     A setting at which some runs diverged comes after those at which none did.
     """
     groups = _scores(study, results, prefix).groupby(["method", "choice"], sort=False)
-    means = groups.agg(cost=("cost", "mean"), value=("value", "mean"), runs=("value", "size")).reset_index()
+    means = groups.agg(cost=("cost", "mean"), runs=("value", "size")).reset_index()
     return means.sort_values(["runs", "cost"], ascending=[False, True], kind="stable").drop_duplicates(
         "method"
     )

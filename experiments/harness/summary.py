@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
+from experiments.harness.selection import choices_of
 from experiments.harness.study import Study, Table, setting_name
 
 LEGEND = (
@@ -51,12 +52,9 @@ def tables(study: Study, results: pd.DataFrame) -> list[Table]:
 
 def _pooled(study: Study, rows: pd.DataFrame) -> pd.DataFrame:
     """Means over the folds. A seed that lacks a fold is left out, as folds differ in difficulty."""
-    names = {case.setting: setting_name(case.swept) for case in study.cases("")}
-    per_fold = rows.setting.isin(names)
-    groups = (
-        rows[per_fold]
-        .replace({"setting": names})
-        .groupby(["method", "seed", "setting", "metric"], sort=False)
+    per_fold = rows.setting.isin([case.setting for case in study.cases("")])
+    groups = rows.assign(setting=choices_of(study, rows))[per_fold].groupby(
+        ["method", "seed", "setting", "metric"], sort=False
     )
     means = groups.value.mean()[groups.size() == len(study.folds)]
     return pd.concat([means.reset_index(), rows[~per_fold]])

@@ -75,7 +75,7 @@ class Sentiment(SplitStudy):
         self.names = ["bert"] * bool(bert) + list(clips.modalities)
         self.check()
         arrays = [array for x in (clips.tokens or (), *clips.modalities.values()) for array in x]
-        source = np.array([text.digest(bert)] if bert else [], "S")
+        source = np.array([bert.digest] if bert else [], "S")
         self.fingerprint = fingerprint(*arrays, source, clips.labels, *(r.astype(np.int64) for r in split))
 
         modalities = _modalities(clips, bert, options, keep=True)
@@ -86,7 +86,7 @@ class Sentiment(SplitStudy):
             for m, (name, x) in enumerate(modalities.items())
         ]
         self.text_encoder = Bert(bert.sizes, bert) if bert and options.fine_tune else None
-        self.model_notes = {"bert": bert and text.digest(bert)}
+        self.model_notes = {"bert": bert and bert.digest}
         self.prepare(scalings, list(modalities.values()), clips.labels, split)
         self._describe(clips, scalings, split_note)
 
@@ -136,7 +136,7 @@ def predict(settings: Settings, model: Path) -> pd.DataFrame:
     if fitted.notes["bert"]:
         options = replace(options, text="bert")
     clips, bert = _read(options, labelled=False)
-    if (bert and text.digest(bert)) != fitted.notes["bert"]:
+    if (bert and bert.digest) != fitted.notes["bert"]:
         source = "another BERT's vectors" if fitted.notes["bert"] else "stored text vectors"
         raise UserError(f"--data: the model was trained on {source}, which {options.data} does not give.")
     inputs = scaled(

@@ -1,6 +1,5 @@
 """Turns clips' transcripts into their first modality, through BERT."""
 
-import hashlib
 import importlib.util
 import sys
 import tempfile
@@ -42,11 +41,6 @@ def pretrained(name: str) -> Pretrained:
     return bert
 
 
-def digest(bert: Pretrained) -> str:
-    with (bert.folder / "model.safetensors").open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
 def with_tokens(clips: Clips, bert: Pretrained, steps: int) -> Clips:
     """Sets `tokens`. As in MMSA's files, a word's aligned frame is repeated for each of its pieces."""
     if clips.tokens is None:
@@ -85,7 +79,7 @@ def _by_piece(x: Frames, words: np.ndarray, tokens: Frames) -> Frames:
 
 def frozen_vectors(bert: Pretrained, tokens: Frames, keep: bool) -> Frames:
     """BERT's last layer. With `keep` it is saved in the user's cache, where the next command finds it."""
-    path = cache_folder("bert") / f"{digest(bert)[:16]}-{fingerprint(*tokens)[:16]}.npy"
+    path = cache_folder("bert") / f"{bert.digest[:16]}-{fingerprint(*tokens)[:16]}.npy"
     if path.exists():
         return Frames(np.load(path, mmap_mode="r"), tokens.lengths)
     weights, run = jax.device_put(bert.weights), jax.jit(encode, static_argnums=0)
