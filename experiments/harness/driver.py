@@ -3,37 +3,24 @@
 import contextlib
 import importlib.util
 import io
-import os
 import pkgutil
 import sys
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
-import jax
-import joblib
-
-from experiments.harness import flags
-from experiments.harness.cache import cache_folder
+from experiments.harness import flags, machine
 from experiments.harness.errors import UserError
 from experiments.harness.settings import Binary
 from sweep_jax import CheckpointError
 
 _DIVERGED, _MISTAKE, _INTERRUPTED = 1, 2, 130
-_CACHE_BYTES = 2**31
 
 
 def main(binary: Binary) -> int:
-    """A console script. Unless the user has chosen otherwise, each CPU core becomes a JAX device.
-
-    Runs on a core each are faster than one run after another on all cores. Compiled programs are kept on
-    disk, so that a second start is quick.
-    """
-    if jax.config.values["jax_num_cpu_devices"] < 0 and "device_count" not in os.environ.get("XLA_FLAGS", ""):
-        jax.config.update("jax_num_cpu_devices", joblib.cpu_count())
-    if not jax.config.values["jax_compilation_cache_dir"]:
-        jax.config.update("jax_compilation_cache_dir", str(cache_folder("compiled")))
-        jax.config.update("jax_compilation_cache_max_size", _CACHE_BYTES)
+    """A console script."""
+    machine.use_every_core()
+    machine.keep_compiled_programs()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # Tables hold ± and −, which not every console can show.
     return run(binary, sys.argv[1:])

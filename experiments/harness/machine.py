@@ -1,0 +1,26 @@
+"""The JAX settings of a binary's process. The packages themselves change none."""
+
+import os
+
+import jax
+import joblib
+
+from experiments.harness.cache import cache_folder
+
+_CACHE_BYTES = 2**31
+
+
+def use_every_core() -> None:
+    """Makes each CPU core a device, unless the user has chosen their number.
+
+    Runs on a core each are faster than one run after another on all cores.
+    """
+    if jax.config.values["jax_num_cpu_devices"] < 0 and "device_count" not in os.environ.get("XLA_FLAGS", ""):
+        jax.config.update("jax_num_cpu_devices", joblib.cpu_count())
+
+
+def keep_compiled_programs() -> None:
+    """On disk, so that a second start is quick."""
+    if not jax.config.values["jax_compilation_cache_dir"]:
+        jax.config.update("jax_compilation_cache_dir", str(cache_folder("compiled")))
+        jax.config.update("jax_compilation_cache_max_size", _CACHE_BYTES)
