@@ -3,8 +3,13 @@
 import numbers
 from dataclasses import fields
 from types import UnionType
-from typing import Any, Literal, get_args, get_origin
+from typing import Annotated, Any, Literal, get_args, get_origin
 
+from sweep_jax.runs import Precision
+
+PrecisionSetting = Annotated[
+    Precision, "Of the operands of matrix products in training. Weights, sums and losses stay float32."
+]
 RANGES = {int: "[1, 65536]", float: "[0, inf)"}  # where a field states none
 
 

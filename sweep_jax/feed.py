@@ -1,6 +1,6 @@
 """Gives a group the rows that it is due to read: from the devices, or a window at a time from the host."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
@@ -8,6 +8,8 @@ import jax
 import numpy as np
 
 from sweep_jax import devices
+from sweep_jax.blocks import take
+from sweep_jax.memory import tree_bytes
 from sweep_jax.runs import Tree
 
 _WINDOWS = 16  # in the data budget. About three exist at once.
@@ -23,12 +25,13 @@ class Window(NamedTuple):
 
 
 class Feed:
-    def __init__(self, data: Tree, share: Callable[[Tree], Tree]) -> None:
-        leaves, budget = jax.tree.leaves(data), devices.data_budget()
-        size = sum(leaf.nbytes for leaf in leaves)
-        self._streams, self._share = size > budget, share
-        self._data = data if self._streams else share(data)
-        self._window_rows = budget * len(leaves[0]) // (_WINDOWS * max(size, 1))
+    def __init__(self, data: Tree, layout: devices.Layout) -> None:
+        size, count = tree_bytes(data), len(jax.tree.leaves(data)[0])
+        # Every process must cut the same windows, so the least of their budgets holds.
+        budget = -layout.hosts.largest(-(devices.data_budget() >> 10))[0] << 10
+        self._streams, self._share = size > budget, layout.share
+        self._data = data if self._streams else layout.share(data)
+        self._window_rows = budget * count // (_WINDOWS * max(size, 1))
 
     def windows(self, rows: np.ndarray, start: int = 0) -> Iterator[Window]:
         """Covers the places from `start` on of `rows`, which is runs × places × ….
@@ -46,7 +49,7 @@ class Feed:
             due = rows[:, np.minimum(first + np.arange(span), places - 1)]
             unique, positions = np.unique(due, return_inverse=True)
             wanted = np.pad(unique, (0, due.size - len(unique)), mode="edge")
-            data = self._share(jax.tree.map(lambda array: array[wanted], self._data))
+            data = self._share(take(self._data, wanted))
             return Window(
                 first, min(first + span, places), positions.reshape(due.shape).astype(np.int32), data
             )

@@ -3,21 +3,23 @@
 import itertools
 import sys
 import time
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import jax
-import numpy as np
 from tqdm.auto import tqdm
 
 from sweep_jax.checkpoints import Checkpoint, CheckpointError, latest_checkpoints, new_group
-from sweep_jax.devices import group_size, traced_bytes
+from sweep_jax.config import check_value
+from sweep_jax.devices import Shard
+from sweep_jax.hosts import Hosts
+from sweep_jax.planner import Planner
 from sweep_jax.programs import Programs
-from sweep_jax.runs import Failure, Method, Result, Run, Tree
-from sweep_jax.step import Inputs, Progress, Trainer
-
-Log = Callable[[str, int, dict[str, float]], None]
+from sweep_jax.results import Log, history, log_epoch, results_of
+from sweep_jax.runs import Method, Precision, Result, Run, Tree
+from sweep_jax.signals import HeldSignals
+from sweep_jax.step import Progress, Trainer
 
 _CHEAP_SAVE_SECONDS = 2.0
 _BAR = "{desc} {percentage:3.0f}%|{bar}| {elapsed}, {remaining} left"
@@ -33,6 +35,12 @@ class Sweep:
             is, in memory or in memory maps, and the rows that are due are fetched ahead of their steps.
         epochs: The most that a run trains.
         patience: A run with validation rows stops this many epochs after its best.
+        precision: With `bfloat16`, matrix products and convolutions round their operands to that, unless
+            they name a precision of their own. Weights, sums and losses stay float32.
+        shard: `runs` gives each device a share of the runs. `batch` trains one run at a time, and gives each
+            device a share of its batch; the loss still sees the whole batch.
+        devices: By default this process's. With `jax.devices()` in a `jax.distributed` job, every process
+            makes the same calls with the same data, and only the first touches the checkpoints.
         checkpoint_seconds: The time between checkpoints; longer where saving takes seconds.
     """
 
@@ -43,18 +51,19 @@ class Sweep:
         *,
         epochs: int,
         patience: int | None = None,
+        precision: Precision = "float32",
+        shard: Shard = "runs",
+        devices: Sequence[Any] | None = None,
         checkpoint_seconds: float = 25.0,
     ) -> None:
-        lengths = {jax.tree_util.keystr(path): len(leaf) for path, leaf in jax.tree.leaves_with_path(data)}
-        if len(set(lengths.values())) != 1:
-            raise ValueError(f"The data's arrays must have one length, but have {lengths}.")
         if epochs < 1:
             raise ValueError(f"epochs must be at least 1, not {epochs}.")
-        self._trainer = Trainer(build, epochs, patience)
-        self._data = data
-        self._rows = next(iter(lengths.values()))
-        self._checkpoint_seconds = checkpoint_seconds
-        self._templates: dict[str, Progress] = {}
+        check_value("precision", precision, Precision)
+        check_value("shard", shard, Shard)
+        self._trainer = Trainer(build, epochs, patience, precision)
+        used = tuple(devices or jax.local_devices())
+        self._plan, self._hosts = Planner(self._trainer, data, used, shard), Hosts.of(used)
+        self._data, self._checkpoint_seconds = data, checkpoint_seconds
 
     def train(
         self,
@@ -66,45 +75,41 @@ class Sweep:
     ) -> list[Result]:
         """Trains the runs and returns their results in order. A diverged run does not stop the others.
 
-        With a `directory`, runs that are saved there go on from their last checkpoint, and finished ones
-        are only loaded. `progress` is the label of a progress bar; without it there is none. After each
-        epoch of each run, `log` gets the run's name, the epoch and that epoch's entries of its history.
+        With a `directory`, runs that are saved there go on from their last checkpoint, finished ones are only
+        loaded, and Ctrl-C and SIGTERM save before they take effect. `progress` is the label of a progress
+        bar; without it there is none. After each epoch of each run, `log` gets the run's name, the epoch and
+        that epoch's entries of its history.
         """
         root = None if directory is None else Path(directory)
         results: dict[str, Result] = {}
-        unfinished = []
+        unfinished = {}
         for checkpoint, members, state in self._saved(runs, root):
             if not state.active.any():
-                results |= _results(checkpoint.runs, state)
+                results |= results_of(checkpoint.runs, state)
             elif len(members) < len(checkpoint.runs):
                 raise CheckpointError(f"Runs {checkpoint.runs} began together; ask for all of them to go on.")
             else:
-                unfinished.append((checkpoint, members, state))
-        begun = set(results).union(*(checkpoint.runs for checkpoint, _, _ in unfinished))
-        alike = defaultdict(list)
-        for run in runs:
-            if run.name not in begun:
-                alike[self._shapes(run)].append(run)
-
+                unfinished[members[0].name] = checkpoint, members, state
+        due = [alike for alike in self._plan.alike(runs) if any(run.name not in results for run in alike)]
+        # A layout is chosen for finished runs too, so that a resumed sweep rounds as an unbroken one does.
+        layouts = [self._plan.layout(alike) for alike in due]
         with tqdm(
             total=sum(run.name not in results for run in runs),
             desc=progress,
             bar_format=_BAR,
             smoothing=0.05,
             mininterval=0.5 if sys.stderr.isatty() else 15,
-            disable=progress is None or not (alike or unfinished),
+            disable=progress is None or not due or not self._hosts.first,
         ) as bar:
-            for checkpoint, members, state in unfinished:
-                programs = Programs(self._trainer, self._data, len(members))
-                results |= self._finish(
-                    programs, members, bar, log, checkpoint.directory, state, checkpoint.step
-                )
-            for waiting in alike.values():
-                size = group_size(len(waiting), self._bytes_per_run(waiting[0]))
-                programs = Programs(self._trainer, self._data, size)
-                for first in range(0, len(waiting), size):
-                    folder = None if root is None else new_group(root)
-                    results |= self._finish(programs, waiting[first : first + size], bar, log, folder)
+            for alike, layout in zip(due, layouts, strict=True):
+                for saved, members, state in filter(None, (unfinished.get(run.name) for run in alike)):
+                    programs = Programs(self._trainer, self._data, self._plan.widened(layout, len(members)))
+                    results |= self._finish(programs, members, bar, log, saved.directory, state, saved.step)
+                waiting = [run for run in alike if run.name not in results]
+                for first in range(0, len(waiting), layout.size):
+                    programs = programs if first else Programs(self._trainer, self._data, layout)
+                    folder = new_group(root) if root and self._hosts.first else root
+                    results |= self._finish(programs, waiting[first : first + layout.size], bar, log, folder)
         return [results[run.name] for run in runs]
 
     def restore(self, runs: Sequence[Run], directory: str | Path) -> list[Result]:
@@ -112,10 +117,15 @@ class Sweep:
         results: dict[str, Result] = {}
         for checkpoint, _, state in self._saved(runs, Path(directory)):
             if not state.active.any():
-                results |= _results(checkpoint.runs, state)
+                results |= results_of(checkpoint.runs, state)
         if missing := [run.name for run in runs if run.name not in results]:
             raise CheckpointError(f"{directory} has no finished run {missing[0]}. Finish the training first.")
         return [results[run.name] for run in runs]
+
+    def check(self, runs: Sequence[Run]) -> None:
+        """Raises `MemoryError`, as `train` would, if the runs cannot fit. It allocates nothing."""
+        for alike in self._plan.alike(runs):
+            self._plan.layout(alike)
 
     def _finish(
         self,
@@ -129,97 +139,40 @@ class Sweep:
     ) -> dict[str, Result]:
         """Trains one group until none of its runs is active."""
         names, steps, bar_start = [run.name for run in runs], len(runs[0].batches(0)), bar.n
-        epochs = (self._inputs(runs, epoch) for epoch in itertools.count(step // steps))
-        saved_at, interval = time.monotonic(), self._checkpoint_seconds
-        for reached, state in programs.chunks(epochs, saved, step):
-            if log and reached % steps == 0:
-                _log_epoch(log, names, state, reached // steps - 1)
-            done = not np.asarray(state.active).any()
-            bar.update(
-                bar_start + len(runs) * (1 if done else reached / steps / self._trainer.epochs) - bar.n
-            )
-            if done or (folder is not None and time.monotonic() - saved_at >= interval):
-                began = time.monotonic()
-                host = jax.tree.map(lambda leaf: np.asarray(leaf)[: len(runs)], state)
-                if folder is not None:
-                    Checkpoint(folder, reached, names).write(host)
+        epochs = (self._plan.inputs(runs, epoch) for epoch in itertools.count(step // steps))
+        fetch, due_at = programs.layout.fetch, time.monotonic() + self._checkpoint_seconds
+        with HeldSignals(hold=folder is not None) as signals:
+            for reached, state in programs.chunks(epochs, saved, step):
+                if log and reached % steps == 0:
+                    terms, epochs_done = fetch((history(state), state.epochs_done))
+                    log_epoch(log, names, terms, epochs_done, reached // steps - 1)
+                done = not fetch(state.active).any()
+                share = 1 if done else reached / steps / self._trainer.epochs
+                bar.update(bar_start + len(runs) * share - bar.n)
+                late, stop = self._hosts.largest(bool(folder) and time.monotonic() >= due_at, signals.pending)
+                if done or late or stop:
+                    began, host = time.monotonic(), jax.tree.map(lambda leaf: leaf[: len(runs)], fetch(state))
+                    if folder and self._hosts.first:
+                        Checkpoint(folder, reached, names).write(host)
+                    # A large model is saved less often, so that saving takes a small share of the time.
+                    cost = max(1, (time.monotonic() - began) / _CHEAP_SAVE_SECONDS)
+                    due_at = time.monotonic() + self._checkpoint_seconds * cost
+                if stop:
+                    self._hosts.largest(0)  # No process may end before the first has saved.
+                    signals.deliver(stop)
                 if done:
                     break
-                saved_at = time.monotonic()
-                # A large model is saved less often, so that saving takes a small share of the time.
-                interval = self._checkpoint_seconds * max(1, (saved_at - began) / _CHEAP_SAVE_SECONDS)
-        return _results(names, host)
+        return results_of(names, host)
 
     def _saved(
         self, runs: Sequence[Run], directory: Path | None
     ) -> Iterator[tuple[Checkpoint, list[Run], Progress]]:
         """Each saved group that holds one of `runs`, with those runs and its state."""
-        by_name = {run.name: run for run in runs}
+        by_name, hosts = {run.name: run for run in runs}, self._hosts
         if len(by_name) < len(runs):
             raise ValueError("Each run needs a name of its own.")
-        for checkpoint in [] if directory is None else latest_checkpoints(directory):
-            if members := [by_name[name] for name in checkpoint.runs if name in by_name]:
-                template = _stacked(self._template(members[0]), len(checkpoint.runs))
-                yield checkpoint, members, checkpoint.read(template)
-
-    def _inputs(self, runs: Sequence[Run], epoch: int) -> Inputs:
-        return jax.tree.map(lambda *leaves: np.stack(leaves), *(self._input(run, epoch) for run in runs))
-
-    def _input(self, run: Run, epoch: int) -> Tree:
-        def checked(rows: Tree) -> Tree:
-            rows = np.asarray(rows)
-            if rows.dtype.kind not in "iu" or not rows.size or rows.min() < 0 or rows.max() >= self._rows:
-                raise ValueError(f"The rows of run {run.name} must be integers from 0 to {self._rows - 1}.")
-            return rows.astype(np.int32)
-
-        seed: Tree = np.uint32(run.seed)
-        settings: Tree = {name: np.float32(value) for name, value in run.settings.items()}
-        valid_rows = None if run.valid_rows is None else checked(run.valid_rows)
-        return Inputs(seed, settings, checked(run.batches(epoch)), valid_rows)
-
-    def _shapes(self, run: Run) -> str:
-        """Equal for runs that can share a group."""
-        return str(jax.tree.map(np.shape, self._input(run, 0)))
-
-    def _template(self, run: Run) -> Progress:
-        shapes = self._shapes(run)
-        if shapes not in self._templates:
-            self._templates[shapes] = jax.eval_shape(self._trainer.start, self._input(run, 0), self._data)
-        return self._templates[shapes]
-
-    def _bytes_per_run(self, run: Run) -> int:
-        trace = jax.make_jaxpr(self._trainer.step)
-        return traced_bytes(trace(self._template(run), self._input(run, 0), self._data, np.int32(0)).jaxpr)
-
-
-def _stacked(template: Tree, count: int) -> Tree:
-    return jax.tree.map(lambda leaf: jax.ShapeDtypeStruct((count, *leaf.shape), leaf.dtype), template)
-
-
-def _history(state: Progress) -> dict[str, Tree]:
-    return state.history | ({} if state.best_model is None else {"validation": state.validation})
-
-
-def _log_epoch(log: Log, names: Sequence[str], group: Progress, epoch: int) -> None:
-    history, done = jax.device_get((_history(group), group.epochs_done))
-    for index, name in enumerate(names):
-        if done[index] > epoch:
-            log(name, epoch, {term: float(values[index, epoch]) for term, values in history.items()})
-
-
-def _results(names: Sequence[str], group: Progress) -> dict[str, Result]:
-    def result(index: int, name: str) -> Result:
-        run = jax.tree.map(lambda leaf: leaf[index].copy(), group)
-        params, state = run.best_model or run.model
-        failure = None if run.failed_step < 0 else Failure(name, int(run.failed_step), _failed_term(run))
-        history = {term: values[: run.epochs_done] for term, values in _history(run).items()}
-        return Result(params, state, history, int(run.best_epoch), failure)
-
-    return {name: result(index, name) for index, name in enumerate(names)}
-
-
-def _failed_term(run: Progress) -> str:
-    terms = [name for name, value in run.failed_terms.items() if not np.isfinite(value)]
-    if terms:
-        return ", ".join(name for name in terms if name != "loss") or "loss"
-    return "validation" if np.isnan(run.validation).any() else "update"
+        found = latest_checkpoints(directory) if directory and hosts.first else []
+        for folder, step, names in hosts.value_of_first([(str(c.directory), c.step, c.runs) for c in found]):
+            if members := [by_name[name] for name in names if name in by_name]:
+                saved, empty = Checkpoint(Path(folder), step, names), self._plan.empty(members[0], len(names))
+                yield saved, members, hosts.arrays_of_first(saved.read(empty) if hosts.first else empty)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import jax
 import numpy as np
@@ -11,6 +11,7 @@ import optax
 Tree = Any
 Terms = dict[str, jax.Array]
 Batches = Callable[[int], np.ndarray | jax.Array]
+Precision = Literal["float32", "bfloat16"]
 
 
 class Clock(NamedTuple):

@@ -1,8 +1,6 @@
 """A trained model in one file: an `.npz` of its weights by name, and a description in JSON. No pickles."""
 
 import json
-import zipfile
-import zlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -10,6 +8,8 @@ from typing import Any
 import numpy as np
 
 from sweep_jax.checkpoints import CheckpointError
+from sweep_jax.files import replacing
+from sweep_jax.npz import DAMAGE, npz_array, npz_names
 from sweep_jax.runs import Tree
 
 _FORMAT = 1
@@ -28,29 +28,23 @@ def write_model(path: str | Path, kind: str, description: Mapping[str, Any], wei
     arrays[_DESCRIPTION] = json.dumps(
         {"format": _FORMAT, "kind": kind, **description}, default=_plain
     ).encode()
-    target = Path(path)
-    target.parent.mkdir(parents=True, exist_ok=True)
-    partial = target.with_name(f".{target.name}.partial")
-    try:
-        with partial.open("wb") as file:
-            np.savez(file, **arrays)
-        partial.replace(target)
-    finally:
-        partial.unlink(missing_ok=True)
+    with replacing(Path(path)) as file:
+        np.savez(file, **arrays)
 
 
 def read_model(path: str | Path, kind: str) -> tuple[dict[str, Any], dict[str, Any]]:
     """The description, and the weights as nested dictionaries. A tuple's keys are "0", "1" and so on."""
     from flax import traverse_util
 
-    with Path(path).open("rb") as stream:
-        try:
-            with np.lib.npyio.NpzFile(stream, allow_pickle=False) as file:
-                description = json.loads(file[_DESCRIPTION].item())
-                version, found = int(description.pop("format")), description.pop("kind")
-                arrays = {name: file[name] for name in file if name != _DESCRIPTION}
-        except (ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-            raise CheckpointError(f"{path} is damaged, or is no saved model.") from error
+    file = Path(path)
+    file.stat()  # A missing file is no damage.
+    try:
+        description = json.loads(npz_array(file, _DESCRIPTION).item())
+        version, found = int(description.pop("format")), description.get("kind")
+        names = npz_names(file) if version <= _FORMAT else []
+        arrays = {name: npz_array(file, name) for name in names if name != _DESCRIPTION}
+    except (*DAMAGE, AttributeError) as error:
+        raise CheckpointError(f"{path} is damaged, or is no saved model.") from error
     if version > _FORMAT:
         raise CheckpointError(f"{path} has format {version}. Upgrade this package to read it.")
     if found != kind:

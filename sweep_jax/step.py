@@ -7,8 +7,10 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import optax
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from sweep_jax.runs import Clock, Method, Terms, Tree
+from sweep_jax.precision import computed_in
+from sweep_jax.runs import Clock, Method, Precision, Terms, Tree
 
 _VALIDATION_BATCHES = 4  # scored at once
 
@@ -45,10 +47,6 @@ def _all_finite(tree: Tree) -> jax.Array:
     return jnp.all(jnp.array([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(tree)]))
 
 
-def _take(data: Tree, rows: jax.Array) -> Tree:
-    return jax.tree.map(lambda array: array.at[rows].get(mode="promise_in_bounds"), data)
-
-
 def _keys(seed: jax.Array) -> jax.Array:
     """One key for the initial weights, and one that each step folds its number into."""
     return jax.random.split(jax.random.key(seed))
@@ -61,10 +59,12 @@ class Trainer:
     build: Callable[..., Method]
     epochs: int
     patience: int | None
+    precision: Precision
+    batch_mesh: Mesh | None = None  # The devices that share each batch.
 
     def start(self, inputs: Inputs, data: Tree) -> Progress:
         method = self.build(**inputs.settings)
-        key, batch = _keys(inputs.seed)[0], _take(data, inputs.rows[0])
+        key, batch = _keys(inputs.seed)[0], self._take(data, inputs.rows[0])
         model = method.init(key, batch)
         _, (terms, _) = jax.eval_shape(method.loss, *model, batch, key, jnp.int32(0))
         if reserved := {"loss", "validation"} & set(terms):
@@ -88,9 +88,8 @@ class Trainer:
         epoch, index = jnp.divmod(step, len(inputs.rows))
         key = jax.random.fold_in(_keys(inputs.seed)[1], step)
         params, state = now.model
-        (loss, (terms, state)), grads = jax.value_and_grad(method.loss, has_aux=True)(
-            params, state, _take(data, inputs.rows[index]), key, step
-        )
+        gradient, batch = jax.value_and_grad(method.loss, has_aux=True), self._take(data, inputs.rows[index])
+        (loss, (terms, state)), grads = computed_in(self.precision, gradient, params, state, batch, key, step)
         clock = Clock(index, len(inputs.rows), now.validation[jnp.maximum(epoch - 1, 0)])
         update = optax.with_extra_args_support(method.optimizer).update
         updates, optimizer = update(grads, now.optimizer, params, clock=clock)
@@ -145,7 +144,15 @@ class Trainer:
             raise ValueError("The runs have validation rows, but the method has no `validate`.")
         count = -(-len(rows) // (_VALIDATION_BATCHES * inputs.rows.shape[-1]))
         blocks = jnp.resize(rows, (count, -(-len(rows) // count)))
-        errors = jax.lax.map(lambda block: validate(model[0], model[1], _take(data, block)), blocks)
+        errors = jax.lax.map(
+            lambda rows: computed_in(self.precision, validate, *model, self._take(data, rows)), blocks
+        )
         if errors.shape != blocks.shape:
             raise ValueError(f"`validate` must give one error per row, not shape {errors.shape[1:]}.")
         return errors.ravel()[: len(rows)].astype(jnp.float32)
+
+    def _take(self, data: Tree, rows: jax.Array) -> Tree:
+        if self.batch_mesh is not None:
+            last_axis = PartitionSpec(*[None] * (rows.ndim - 1), *self.batch_mesh.axis_names)
+            rows = jax.lax.with_sharding_constraint(rows, NamedSharding(self.batch_mesh, last_axis))
+        return jax.tree.map(lambda array: array.at[rows].get(mode="promise_in_bounds"), data)

@@ -1,4 +1,6 @@
 import dataclasses
+import json
+import signal
 
 import jax
 import jax.numpy as jnp
@@ -224,3 +226,28 @@ def test_an_optimiser_is_told_its_place_in_the_epoch_and_the_last_validation_err
     )
     (result,) = Sweep(lambda: method, DATA, epochs=2).train([run(valid_rows=np.arange(48, 64))])
     assert result.params.tolist() == [2, 3, 9 - 3]
+
+
+def test_a_signal_takes_effect_after_a_checkpoint(tmp_path):
+    sweep, heard = Sweep(regression, DATA, epochs=3), []
+    before = signal.signal(signal.SIGTERM, lambda *_: heard.append(latest_checkpoints(tmp_path)[0].step))
+    try:
+        sweep.train(
+            [run()], tmp_path, log=lambda _, epoch, __: epoch == 1 and signal.raise_signal(signal.SIGTERM)
+        )
+    finally:
+        signal.signal(signal.SIGTERM, before)
+    assert heard == [6]
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [({"format": 2}, "has format 2. Upgrade"), ({"crc32": {"float32": 0}}, "cannot be read")],
+    ids=["newer format", "other bytes"],
+)
+def test_a_checkpoint_that_is_not_as_we_write_it_is_refused(change, words, tmp_path):
+    Sweep(regression, DATA, epochs=2).train([run()], tmp_path)
+    meta = tmp_path / "0" / "6" / "meta" / "metadata"
+    meta.write_text(json.dumps(json.loads(meta.read_text()) | change))
+    with pytest.raises(CheckpointError, match=words):
+        Sweep(regression, DATA, epochs=2).train([run()], tmp_path)

@@ -1,0 +1,56 @@
+"""How much memory there is, and how much a computation needs."""
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import jax
+from jax.extend.core import Jaxpr, jaxprs_in_params
+
+from sweep_jax.runs import Tree
+
+_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+
+def host_bytes() -> int:
+    """The machine's memory, or the limit of this process or its container if that is lower."""
+    import psutil
+
+    limits = [psutil.virtual_memory().total]
+    if psutil.LINUX:
+        limits += [psutil.Process().rlimit(kind)[0] for kind in (psutil.RLIMIT_AS, psutil.RLIMIT_DATA)]
+    for path in _CONTAINER_LIMITS:
+        with contextlib.suppress(OSError, ValueError):
+            limits.append(int(Path(path).read_text()))
+    return min(limit for limit in limits if limit > 0)
+
+
+def require(needed: float, what: str, cure: str, available: int | None = None) -> None:
+    """Raises `MemoryError` unless that many bytes are `available`, by default on the host."""
+    if needed > (available := available or host_bytes()):
+        raise MemoryError(
+            f"{what} needs at least {needed / 1e9:,.1f} GB of memory, and there is "
+            f"{available / 1e9:,.1f} GB. {cure}"
+        )
+
+
+def tree_bytes(tree: Tree) -> int:
+    return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
+
+
+def _values(jaxpr: Jaxpr) -> Iterator[tuple[str, int]]:
+    for equation in jaxpr.eqns:
+        if inner := list(jaxprs_in_params(equation.params)):
+            for each in inner:
+                yield from _values(each)
+        else:
+            made: list[Any] = [variable.aval for variable in equation.outvars]
+            yield equation.primitive.name, tree_bytes(made)
+
+
+def traced_bytes(jaxpr: Jaxpr) -> tuple[int, int]:
+    """Bounds on a computation's working memory: its largest matrix product, and the sum of all its values."""
+    values = list(_values(jaxpr))
+    products = (size for name, size in values if name == "dot_general")
+    return max(products, default=0), sum(size for _, size in values)
