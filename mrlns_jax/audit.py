@@ -7,9 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from mrlns_jax.frames import Frames, Modality, pooled
-from mrlns_jax.inference import Inference, by_blocks
+from mrlns_jax.inference import Inference, block_size
 from mrlns_jax.model import Weights, exported
 from mrlns_jax.pns import pns_bounds
+from sweep_jax.blocks import by_blocks
 
 Tree = Any
 
@@ -64,7 +65,7 @@ def ablations(inference: Inference, weights: Weights, inputs: Tree, rows: np.nda
         whole, nothing = inference.predict(weights, own), inference.predict(weights, blank)
         return Ablations(whole, nothing, each(own, blank), each(own, other), each(blank, own))
 
-    return by_blocks(variants, inputs, len(rows))
+    return by_blocks(variants, np.arange(len(rows)), block_size(inputs))
 
 
 def complement_figures(

@@ -7,6 +7,7 @@ import numpy as np
 from sklearn.utils import check_array, check_consistent_length
 
 from mrlns_jax.frames import Frames
+from sweep_jax.blocks import per_row
 
 Layouts = dict[str, dict[str, Any]]  # for each modality its `columns` by name and `positions`, where known
 
@@ -84,8 +85,8 @@ def _numbers(name: str, values: Any) -> np.ndarray | Frames:
     array = check_array(
         values, ensure_all_finite="allow-nan", allow_nd=True, ensure_2d=False, input_name=name
     )
-    gaps = np.isnan(array.reshape(len(array), -1))
-    if (partial := gaps.any(axis=1) & ~gaps.all(axis=1)).any():
+    gaps = per_row(lambda block: np.isnan(block.reshape(len(block), -1)).mean(axis=1), array)
+    if (partial := (gaps > 0) & (gaps < 1)).any():
         raise ValueError(
             f"'{name}' has NaN in part of row {partial.argmax()}. Impute it, or make the whole row NaN if "
             "the modality is missing."

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
+from sweep_jax.config import PrecisionSetting
+
 
 @dataclass(frozen=True)
 class Config:
@@ -17,6 +19,7 @@ class Config:
     average: Annotated[
         int, "Score and keep a running average of the weights, over about this many steps."
     ] = 1
+    precision: PrecisionSetting = "float32"
     task_weight: Annotated[float, "Weight of the backbone's own loss."] = 1.0
     prediction_weight: Annotated[float, "Weight of the auxiliary heads' loss."] = 1.0
     counterfactual_weight: Annotated[float, "Weight of the complements' loss."] = 1.0

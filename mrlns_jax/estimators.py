@@ -27,6 +27,7 @@ from mrlns_jax.scaling import Scaling, as_modality
 from mrlns_jax.target import Target
 from sweep_jax import Method, Run, Sweep, shuffled_batches
 from sweep_jax.config import check_value, checked
+from sweep_jax.devices import Shard
 from sweep_jax.runs import hold_out
 
 _DROPOUTS = (0.0, 0.4)
@@ -64,6 +65,7 @@ class _MRLNS(TransformerMixin, BaseEstimator):
         patience: Training stops this many epochs after the best.
         validation_fraction: The share of rows held out to choose the best epoch. With 0 the last is kept.
         settings: Other settings by the names of the binary's flags, such as `constraint_weight`.
+        shard: `batch` gives each device a share of every batch, which suits a large model.
         random_state: Decides the validation rows, the initial weights and the batches.
         verbose: Shows a progress bar.
 
@@ -88,6 +90,7 @@ class _MRLNS(TransformerMixin, BaseEstimator):
         patience: int = 20,
         validation_fraction: float = 0.15,
         settings: Mapping[str, Any] | None = None,
+        shard: Shard = "runs",
         random_state: Any = None,
         verbose: bool = False,
     ) -> None:
@@ -104,6 +107,7 @@ class _MRLNS(TransformerMixin, BaseEstimator):
         self.patience = patience
         self.validation_fraction = validation_fraction
         self.settings = settings
+        self.shard = shard
         self.random_state = random_state
         self.verbose = verbose
 
@@ -136,7 +140,14 @@ class _MRLNS(TransformerMixin, BaseEstimator):
             "label": target.encode(truth),
         }
         build = _builder(self.method, config, Target(target.task, target.classes), backbone)
-        sweep = Sweep(build, data, epochs=self.epochs, patience=self.patience)
+        sweep = Sweep(
+            build,
+            data,
+            epochs=self.epochs,
+            patience=self.patience,
+            precision=config.precision,
+            shard=self.shard,
+        )
         results = sweep.train(runs, progress=self.method if self.verbose else None)
         if not (sound := [result for result in results if result.failure is None]):
             raise FloatingPointError(f"Training failed: {results[0].failure}. Try a lower learning_rate.")

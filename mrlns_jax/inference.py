@@ -10,27 +10,19 @@ from jax import Array
 
 from mrlns_jax.frames import Modality, pooled
 from mrlns_jax.model import Model, Weights, exported
+from sweep_jax.blocks import by_blocks, take
+from sweep_jax.memory import tree_bytes
 
 Tree = Any
 
 _BLOCK_BYTES = 2**23
 
 
-def take(inputs: Tree, rows: np.ndarray) -> Tree:
-    return jax.tree.map(lambda array: array[rows], inputs)
-
-
-def by_blocks(function: Callable[[np.ndarray], Tree], inputs: Tree, count: int) -> Tree:
-    """Joins the arrays that `function` gives for the numbers 0 to `count` − 1, in blocks that suit `inputs`.
-
-    The blocks have one size whatever the count, so that they share a compilation.
-    """
-    size = int(np.clip(_BLOCK_BYTES // sum(leaf[:1].nbytes for leaf in jax.tree.leaves(inputs)), 8, 512))
+def block_size(inputs: Tree) -> int:
+    """How many rows to compute at once."""
     if any(leaf.ndim == 2 and leaf.dtype.kind == "i" for leaf in jax.tree.leaves(inputs)):
-        size = 32  # Tokens are small, and their encodings are not.
-    blocks = np.resize(np.arange(count), (-(-count // size), size))
-    parts = [jax.device_get(function(block)) for block in blocks]
-    return jax.tree.map(lambda *arrays: np.concatenate(arrays)[:count], *parts)
+        return 32  # Tokens are small, and their encodings are not.
+    return int(np.clip(_BLOCK_BYTES // tree_bytes(take(inputs, slice(1))), 8, 512))
 
 
 class Inference:
@@ -53,7 +45,7 @@ class Inference:
         """`function` takes the weights and a block of encoded inputs."""
         weights = jax.device_put(weights)
         return by_blocks(
-            lambda i: function(weights, self.encoded(weights, inputs, rows[i])), inputs, len(rows)
+            lambda own: function(weights, self.encoded(weights, inputs, own)), rows, block_size(inputs)
         )
 
     def encoded(self, weights: Weights, inputs: Tree, rows: np.ndarray) -> list[Modality]:

@@ -1,10 +1,9 @@
 """The layers of the sentiment models, with the initial weights that their PyTorch releases have.
 
-Call these inside a compact Flax module. `affine` and `lstm` return plain arrays with methods, which may go
+Call these inside a compact Flax module. `affine` returns plain arrays with a method, which may go
 into a `lax.scan` or on to another module.
 """
 
-import math
 from typing import Any, NamedTuple
 
 import flax.linen as nn
@@ -12,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from mrlns_jax.frames import Frames
+from mrlns_jax.skipping import product
 
 
 class Uniform(nn.Module):
@@ -32,8 +31,9 @@ class Affine(NamedTuple):
     kernel: Array
     bias: Array | None = None
 
-    def __call__(self, x: Array) -> Array:
-        y = x.reshape(-1, x.shape[-1]) @ self.kernel
+    def __call__(self, x: Array, real: Array | None = None) -> Array:
+        """With a mask of the `real` rows, the others may be skipped."""
+        y = product(x.reshape(-1, x.shape[-1]), self.kernel, real)
         return (y if self.bias is None else y + self.bias).reshape(*x.shape[:-1], -1)
 
 
@@ -42,8 +42,8 @@ def affine(inputs: int, outputs: int, bias: bool = True) -> Affine:
     return Affine(Uniform()((inputs, outputs), bound), Uniform()((outputs,), bound) if bias else None)
 
 
-def dense(x: Array, width: int) -> Array:
-    return affine(x.shape[-1], width)(x)
+def dense(x: Array, width: int, real: Array | None = None) -> Array:
+    return affine(x.shape[-1], width)(x, real)
 
 
 def standardised(x: Array, epsilon: float = 1e-5) -> Array:
@@ -84,8 +84,8 @@ def dropout(x: Array, rate: float) -> Array:
     return drop(x, rate, Keys()()) if rate else x
 
 
-def mlp(x: Array, hidden: int, rate: float, outputs: int) -> Array:
-    return dense(dropout(nn.relu(dense(x, hidden)), rate), outputs)
+def mlp(x: Array, hidden: int, rate: float, outputs: int, real: Array | None = None) -> Array:
+    return dense(dropout(nn.relu(dense(x, hidden, real)), rate), outputs, real)
 
 
 def safe_norm(x: Array, floor: float = 1e-12) -> Array:
@@ -95,44 +95,3 @@ def safe_norm(x: Array, floor: float = 1e-12) -> Array:
 
 def cosine(a: Array, b: Array) -> Array:
     return jnp.sum(a * b, axis=-1) / (safe_norm(a) * safe_norm(b))
-
-
-class States(NamedTuple):
-    """An LSTM's hidden and cell states, B×T×H. They stand still on padding."""
-
-    hidden: Array
-    cell: Array
-
-
-class LSTM(NamedTuple):
-    input: Affine
-    recurrent: Array
-
-    def zeros(self, count: int) -> tuple[Array, Array]:
-        return (jnp.zeros((count, len(self.recurrent))),) * 2
-
-    def step(self, state: tuple[Array, Array], projected: Array) -> tuple[Array, Array]:
-        """The next hidden and cell state, for a frame that has been through `input`."""
-        entry, forget, new, leave = jnp.split(projected + state[0] @ self.recurrent, 4, axis=-1)
-        cell = nn.sigmoid(forget) * state[1] + nn.sigmoid(entry) * jnp.tanh(new)
-        return nn.sigmoid(leave) * jnp.tanh(cell), cell
-
-    def __call__(self, x: Frames, reverse: bool = False) -> States:
-        def advance(old: Any, frame: tuple[Array, Array]) -> tuple[Any, Any]:
-            new = tuple(jnp.where(frame[1], a, b) for a, b in zip(self.step(old, frame[0]), old, strict=True))
-            return new, new
-
-        frames = self.input(x.values.swapaxes(0, 1)), x.mask.swapaxes(0, 1)
-        states = jax.lax.scan(advance, self.zeros(len(x.values)), frames, reverse=reverse)[1]
-        return States(*(state.swapaxes(0, 1) for state in states))
-
-
-def lstm(inputs: int, hidden: int) -> LSTM:
-    shapes = (inputs, 4 * hidden), (4 * hidden,), (hidden, 4 * hidden)
-    kernel, bias, recurrent = (Uniform()(shape, 1 / math.sqrt(hidden)) for shape in shapes)
-    return LSTM(Affine(kernel, bias), recurrent)
-
-
-def final_state(x: Frames, hidden: int) -> Array:
-    """A new LSTM's hidden state after each sequence's last real frame, B×H."""
-    return lstm(x.values.shape[-1], hidden)(x).hidden[:, -1]

@@ -1,7 +1,7 @@
 """A modality's shape and standardisation, fitted on the training rows."""
 
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,17 +9,20 @@ import numpy as np
 from sklearn.preprocessing import StandardScaler
 
 from mrlns_jax.frames import Frames
+from sweep_jax.blocks import Lazy, blocks, mapped, per_row
 
-_BLOCK = 128  # sequences
 
-
-def _present(x: Frames, rows: Any) -> np.ndarray:
+def _present(x: Frames) -> np.ndarray:
     """A frame of zeros inside a sequence stands for a missing one."""
-    return (np.arange(x.values.shape[1]) < x.lengths[rows, None]) & x.values[rows].any(axis=-1)
+    return (np.arange(x.values.shape[1]) < x.lengths[:, None]) & x.values.any(axis=-1)
 
 
-def _blocks(count: int) -> Iterator[slice]:
-    return (slice(first, first + _BLOCK) for first in range(0, count, _BLOCK))
+def _known(block: np.ndarray | Frames) -> np.ndarray:
+    """The frames, or the flattened rows, that are not missing."""
+    if isinstance(block, Frames):
+        return block.values[_present(block)]
+    flat = block.reshape(len(block), -1)
+    return flat[~np.isnan(flat).all(axis=1)]
 
 
 def as_modality(x: np.ndarray | Frames, sequences: bool) -> np.ndarray | Frames:
@@ -28,10 +31,9 @@ def as_modality(x: np.ndarray | Frames, sequences: bool) -> np.ndarray | Frames:
         return x
     if not sequences or x.ndim != 3:
         return x[:, None] if x.ndim == 1 else x
-    values = np.nan_to_num(x.astype(np.float32))
-    return Frames(
-        values, (values.any(axis=-1) * np.arange(1, values.shape[1] + 1, dtype=np.int32)).max(axis=1)
-    )
+    values = mapped(lambda block: np.nan_to_num(block.astype(np.float32)), x)
+    ends = np.arange(1, x.shape[1] + 1, dtype=np.int32)
+    return Frames(values, per_row(lambda block: (block.any(axis=-1) * ends).max(axis=1), values))
 
 
 @dataclass(frozen=True)
@@ -55,18 +57,14 @@ class Scaling:
     @classmethod
     def fit(cls, name: str, x: np.ndarray | Frames, train: np.ndarray) -> "Scaling":
         scaler, shape = StandardScaler(), (x.values if isinstance(x, Frames) else x).shape[1:]
-        if isinstance(x, Frames):
-            parts = (x.values[train[block]][_present(x, train[block])] for block in _blocks(len(train)))
-        else:
-            parts = (part[~np.isnan(part).all(axis=1)] for part in [x[train].reshape(len(train), -1)])
-        for part in filter(len, parts):
+        for part in filter(len, map(_known, blocks(x, train))):
             scaler.partial_fit(part.astype(np.float64))
         if not hasattr(scaler, "mean_"):  # It is missing throughout, so the model learns nothing of it.
             return cls(name, shape, isinstance(x, Frames), [0.0], [1.0])
         return cls(name, shape, isinstance(x, Frames), scaler.mean_.tolist(), scaler.scale_.tolist())
 
     def apply(self, x: np.ndarray | Frames) -> Any:
-        """Float32 in this shape. Sequences may be changed in place."""
+        """Float32 in this shape, and `Lazy` if large. Sequences in memory may be changed in place."""
         one_frame = self.sequence and isinstance(x, np.ndarray) and x.ndim == 2
         x = as_modality(np.expand_dims(x, 1) if one_frame else x, self.sequence)
         given, skip = (x.values if isinstance(x, Frames) else x).shape[1:], isinstance(x, Frames)
@@ -74,22 +72,26 @@ class Scaling:
             own, trained = ("×".join(map(str, shape[skip:])) for shape in (given, self.shape))
             raise ValueError(f"'{self.name}' has {own} features, but the model was trained on {trained}.")
         if not isinstance(x, Frames):
-            flat = (x.reshape(len(x), -1) - np.asarray(self.mean)) / self.scale
-            return np.nan_to_num(flat).astype(np.float32).reshape(x.shape)
-        x = self._fitted_length(x)
-        for block in _blocks(len(x.values)) if self.mean is not None else ():
-            scaled = (x.values[block] - np.asarray(self.mean)) / self.scale
-            x.values[block] = np.where(_present(x, block)[..., None], scaled, 0)
-        return x
-
-    def _fitted_length(self, x: Frames) -> Frames:
+            return mapped(self._vectors, x)
         steps = self.shape[0]
-        if x.values.shape[1] == steps:
-            return x
         if cut := np.sum(x.lengths > steps):
             warnings.warn(
                 f"{cut} sequences of '{self.name}' were cut to the model's {steps} frames.", stacklevel=2
             )
-        values = np.zeros((len(x.values), *self.shape), x.values.dtype)
-        values[:, : x.values.shape[1]] = x.values[:, :steps]
-        return Frames(values, np.minimum(x.lengths, steps))
+        if isinstance(x.values, Lazy) or given[0] != steps:
+            return Frames(mapped(self._frames, x), np.minimum(x.lengths, steps))
+        for block in blocks(x) if self.mean is not None else ():
+            block.values[:] = self._frames(block)
+        return x
+
+    def _vectors(self, block: np.ndarray) -> np.ndarray:
+        flat = (block.reshape(len(block), -1) - np.asarray(self.mean)) / self.scale
+        return np.nan_to_num(flat).astype(np.float32).reshape(block.shape)
+
+    def _frames(self, block: Frames) -> np.ndarray:
+        values = block.values
+        if self.mean is not None:
+            values = np.where(_present(block)[..., None], (values - np.asarray(self.mean)) / self.scale, 0)
+        fitted = np.zeros((len(values), *self.shape), block.values.dtype)
+        fitted[:, : values.shape[1]] = values[:, : self.shape[0]]
+        return fitted

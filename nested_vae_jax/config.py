@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
+from sweep_jax.config import PrecisionSetting
+
 Kernel = Literal["zhao", "rbf", "inverse_multiquadric"]
 Outer = Literal["kl", "dip_vae_i", "dip_vae_ii", "info_vae"]
 
@@ -16,6 +18,7 @@ class Config:
     channels: Annotated[int, "Channels of the first convolution."] = 32
     latent: Annotated[int, "Width of the rivals' codes, and of pca."] = 10
     learning_rate: Annotated[float, "Adam's learning rate.", "(0, inf)"] = 8e-4
+    precision: PrecisionSetting = "float32"
 
     outer_latent: Annotated[int, "nested_vae: width of the outer code."] = 10
     shared_latent: Annotated[int, "nested_vae and contrastive: width of the shared code."] = 8

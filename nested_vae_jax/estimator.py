@@ -24,6 +24,7 @@ from nested_vae_jax.pairs import PairSampler, mixed_pairs
 from nested_vae_jax.scaling import Scaling
 from sweep_jax import Method, Run, Sweep, shuffled_batches
 from sweep_jax.config import check_value, checked
+from sweep_jax.devices import Shard
 
 _SCORED_PAIRS = 2000
 
@@ -74,6 +75,7 @@ class NestedVAE(TransformerMixin, BaseEstimator):
         batch_size: Pairs in a batch.
         epochs: An epoch has as many pairs as X has rows, or each of the `pairs` once.
         settings: Other settings by the names of the binary's flags, such as `plus_resolution`.
+        shard: `batch` gives each device a share of every batch, which suits a large model.
         random_state: Decides the initial weights and the pairs.
         verbose: Shows a progress bar.
 
@@ -94,6 +96,7 @@ class NestedVAE(TransformerMixin, BaseEstimator):
         batch_size: int = 64,
         epochs: int = 100,
         settings: Mapping[str, Any] | None = None,
+        shard: Shard = "runs",
         random_state: Any = None,
         verbose: bool = False,
     ) -> None:
@@ -106,6 +109,7 @@ class NestedVAE(TransformerMixin, BaseEstimator):
         self.batch_size = batch_size
         self.epochs = epochs
         self.settings = settings
+        self.shard = shard
         self.random_state = random_state
         self.verbose = verbose
 
@@ -137,9 +141,8 @@ class NestedVAE(TransformerMixin, BaseEstimator):
         counts = int(group.max()) + 1, self.epochs * len(first)
         problem = Problem(tuple(scaling.shape), scaling.likelihood, *counts, self.network, self.decoder)
         builder = _shared_builder if self.network is None and self.decoder is None else _builder
-        sweep = Sweep(
-            builder(self.method, config, problem), {"x": scaling.apply(x), "group": group}, epochs=self.epochs
-        )
+        build, data = builder(self.method, config, problem), {"x": scaling.apply(x), "group": group}
+        sweep = Sweep(build, data, epochs=self.epochs, precision=config.precision, shard=self.shard)
         (result,) = sweep.train(
             [Run(self.method, seed, batches)], progress=self.method if self.verbose else None
         )

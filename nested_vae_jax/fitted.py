@@ -14,17 +14,17 @@ from nested_vae_jax.config import Config
 from nested_vae_jax.methods import MODELS
 from nested_vae_jax.model import Model, Problem, Tree
 from nested_vae_jax.scaling import Scaling
+from sweep_jax.blocks import by_blocks, per_row
 from sweep_jax.saved import read_model, write_model
 
 _KIND = "NestedVAE"
 _BLOCK_VALUES = 2**19
 
 
-def by_blocks(function: Callable[[np.ndarray], Any], x: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """`function` of those rows. The blocks have one size whatever their number, to share a compilation."""
-    size = int(np.clip(_BLOCK_VALUES // x[0].size, 4, 500))
-    blocks = np.resize(rows, (-(-len(rows) // size), size))
-    return np.concatenate([function(x[block]) for block in blocks])[: len(rows)]
+def on_rows(function: Callable[[np.ndarray], Any], x: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """`function` of those rows, a block at a time."""
+    size = int(np.clip(_BLOCK_VALUES // x[:1].size, 4, 500))
+    return by_blocks(lambda block: function(x[block]), rows, size)
 
 
 @dataclass(frozen=True)
@@ -53,9 +53,10 @@ class Fitted:
         """The codes of N inputs as the user has them."""
         scaled = self.scaling.apply(x)
         if self.method == "pca":
-            return (scaled.reshape(len(x), -1) - self.weights[0]["mean"]) @ self.weights[0]["components"].T
+            mean, components = (self.weights[0][name] for name in ("mean", "components"))
+            return per_row(lambda block: (block.reshape(len(block), -1) - mean) @ components.T, scaled)
         encode = functools.partial(self._compiled["transform"], *jax.device_put(self.weights))
-        return by_blocks(encode, scaled, np.arange(len(x)))
+        return on_rows(encode, scaled, np.arange(len(x)))
 
     def decode(self, x: np.ndarray, kind: str) -> np.ndarray:
         """One of the model's `decodings`."""
@@ -66,7 +67,7 @@ class Fitted:
                 raise ValueError(f"{self.method} has no decoder for the {kind} picture of an input.")
             return kinds[kind]
 
-        return self.scaling.undo(by_blocks(decoded, self.scaling.apply(x), np.arange(len(x))), x)
+        return self.scaling.undo(on_rows(decoded, self.scaling.apply(x), np.arange(len(x))), x)
 
     def save(self, path: str | Path) -> None:
         description = {

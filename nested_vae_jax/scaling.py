@@ -8,6 +8,7 @@ import numpy as np
 from sklearn.preprocessing import StandardScaler
 
 from nested_vae_jax.losses import Likelihood
+from sweep_jax.blocks import blocks, mapped
 
 
 def _shape(x: np.ndarray) -> tuple[int, ...]:
@@ -23,6 +24,13 @@ def _unit(x: np.ndarray) -> np.ndarray:
     return x / np.float32(255) if x.dtype == np.uint8 and x.ndim > 2 else x
 
 
+def _range(images: np.ndarray, rows: np.ndarray | None = None) -> tuple[float, float, float]:
+    """The least, the greatest and the mean value."""
+    parts = ((x.min(), x.max(), x.sum(dtype=float), x.size) for x in map(_unit, blocks(images, rows)))
+    lows, highs, sums, sizes = zip(*parts, strict=True)
+    return float(min(lows)), float(max(highs)), sum(sums) / sum(sizes)
+
+
 @dataclass(frozen=True)
 class Scaling:
     """A vector's columns are standardised. Images are brought from their range in training to [0, 1]."""
@@ -32,36 +40,44 @@ class Scaling:
     scale: Any
 
     @classmethod
-    def fit(cls, train: np.ndarray) -> "Scaling":
-        shape, train = _shape(train), _unit(train)
-        if (train == train[0]).all():
-            raise ValueError(
-                f"All {len(train)} sample(s) to train on are equal, so there is nothing to learn."
-            )
+    def fit(cls, x: np.ndarray, train: np.ndarray | None = None) -> "Scaling":
+        """`train` holds the rows to fit on; by default all."""
+        shape, first = _shape(x), next(blocks(x, train))[0]
+        if all((block == first).all() for block in blocks(x, train)):
+            count = len(x if train is None else train)
+            raise ValueError(f"All {count} sample(s) to train on are equal, so there is nothing to learn.")
         if len(shape) > 1:
-            return cls(shape, float(train.min()), float(train.max()) - float(train.min()))
-        scaler = StandardScaler().fit(train.reshape(len(train), -1).astype(np.float64))
+            low, high, _ = _range(x, train)
+            return cls(shape, low, high - low)
+        scaler = StandardScaler()
+        for block in blocks(x, train):
+            scaler.partial_fit(block.reshape(len(block), -1).astype(np.float64))
         return cls(shape, scaler.mean_.tolist(), scaler.scale_.tolist())
 
     @property
     def likelihood(self) -> Likelihood:
         return "bernoulli" if len(self.shape) > 1 else "gaussian"
 
-    def apply(self, x: np.ndarray) -> np.ndarray:
+    def apply(self, x: np.ndarray) -> Any:
+        """Float32, and `Lazy` if large."""
         if _shape(x) != tuple(self.shape):
             raise ValueError(
                 f"The inputs have shape {_shape(x)}, but the model was trained on {tuple(self.shape)}."
             )
-        values = _unit(x).reshape(len(x), *self.shape)
+        if len(self.shape) > 1:
+            low, high, mean = _range(x)
+            if not -0.5 < (mean - self.offset) / self.scale < 1.5 or (self.scale > 100 and 0 < high <= 1):
+                raise ValueError(
+                    f"The images range from {low:g} to {high:g}, and those in training from {self.offset:g} "
+                    f"to {self.offset + self.scale:g} (uint8 counts as 0 to 1). Scale them alike."
+                )
+        return mapped(self._scaled, x)
+
+    def _scaled(self, block: np.ndarray) -> np.ndarray:
+        values = _unit(block).reshape(len(block), *self.shape)
         if len(self.shape) == 1:
             return ((values - np.array(self.offset)) / self.scale).astype(np.float32)
-        scaled = (values - self.offset) / self.scale
-        if not -0.5 < scaled.mean() < 1.5 or (self.scale > 100 and 0 < values.max() <= 1):
-            raise ValueError(
-                f"The images range from {values.min():g} to {values.max():g}, and those in training from "
-                f"{self.offset:g} to {self.offset + self.scale:g} (uint8 counts as 0 to 1). Scale them alike."
-            )
-        return scaled.clip(0, 1).astype(np.float32)
+        return ((values - self.offset) / self.scale).clip(0, 1).astype(np.float32)
 
     def undo(self, scaled: np.ndarray, like: np.ndarray) -> np.ndarray:
         """In the shape and range of the inputs `like`."""

@@ -12,9 +12,10 @@ from jax import Array
 from mrlns_jax.attention import attend
 from mrlns_jax.backbones.base import Backbone, Codes, Forward, mean_error
 from mrlns_jax.frames import Frames, Modality, as_frames, pooled
-from mrlns_jax.layers import Keys, Uniform, dense, dropout, layer_norm, lstm, mlp, safe_norm
+from mrlns_jax.layers import Keys, Uniform, dense, dropout, layer_norm, mlp, safe_norm
 from mrlns_jax.losses import Task
 from mrlns_jax.recipe import Recipe
+from mrlns_jax.recurrent import lstm
 
 _WIDTH = 128
 

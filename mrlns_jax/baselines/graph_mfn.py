@@ -17,11 +17,11 @@ from mrlns_jax.recipe import Recipe
 _EDGES = 3 * 2 + 6 + 7
 
 
-def _fused(unimodal: list[Array]) -> Array:
+def _fused(unimodal: list[Array], mask: Array) -> Array:
     """The output vertex. Its parents are the unimodal, the bimodal and the trimodal vertices."""
 
     def layers(parts: Sequence[Array]) -> Array:
-        return dense(dense(jnp.concatenate(parts, axis=-1), 100), 64)
+        return dense(dense(jnp.concatenate(parts, axis=-1), 100, mask), 64)
 
     efficacies = iter(jnp.split(nn.sigmoid(dense(layers(unimodal), _EDGES)), _EDGES, axis=-1))
 
@@ -39,7 +39,8 @@ class GraphMFN(Baseline):
     def predict(self, codes: Codes, outputs: int, training: bool) -> Array:
         inputs = word_aligned(codes.extra)
         states, sizes = recurrent_states(inputs, (256, 32, 256)), Memory(300, (32, 0), (128, 0.5), (64, 0.5))
+        mask = inputs[0].mask
         unimodal = [
-            nn.relu(dense(jnp.concatenate([previous(h), h], axis=-1), h.shape[-1])) for h, _ in states
+            nn.relu(dense(jnp.concatenate([previous(h), h], axis=-1), h.shape[-1], mask)) for h, _ in states
         ]
-        return mlp(summary(states, _fused(unimodal), inputs[0].mask, sizes), 256, 0, outputs)
+        return mlp(summary(states, _fused(unimodal, mask), mask, sizes), 256, 0, outputs)

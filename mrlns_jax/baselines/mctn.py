@@ -9,9 +9,10 @@ from jax import Array
 from mrlns_jax.backbones.base import Codes, Forward, Prediction, mean_error
 from mrlns_jax.baselines.base import Baseline
 from mrlns_jax.frames import Frames, squared_error, word_aligned
-from mrlns_jax.layers import LSTM, Affine, affine, dense, dropout, lstm
+from mrlns_jax.layers import Affine, affine, dense, dropout
 from mrlns_jax.losses import Task
 from mrlns_jax.recipe import Recipe
+from mrlns_jax.recurrent import LSTM, lstm
 
 _HIDDEN = 32
 

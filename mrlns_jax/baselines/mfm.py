@@ -11,9 +11,10 @@ from mrlns_jax.backbones.base import Codes, Forward, Prediction, mean_error
 from mrlns_jax.baselines.base import Baseline
 from mrlns_jax.baselines.mfn import Memory, attended_cells, recurrent_states, summary
 from mrlns_jax.frames import squared_error, word_aligned
-from mrlns_jax.layers import Keys, dense, final_state, lstm, mlp
+from mrlns_jax.layers import Keys, dense, mlp
 from mrlns_jax.losses import Task
 from mrlns_jax.recipe import Recipe
+from mrlns_jax.recurrent import final_state, lstm
 
 # For text, audio and vision: the width of z, the width and dropout of its factor, and its error's weight.
 _GENERATORS = ((64, 32, 0.5, 0.5), (80, 16, 0.7, 0.01), (80, 64, 0.5, 0.5))
@@ -50,7 +51,7 @@ class MFM(Baseline):
     def predict(self, codes: Codes, outputs: int, training: bool) -> Prediction:
         inputs = word_aligned(codes.extra)
         states, sizes = recurrent_states(inputs, (128, 32, 128)), Memory(64, (64, 0), (32, 0), (64, 0.5))
-        z = dense(summary(states, attended_cells(states, 32, 0.7), inputs[0].mask, sizes), 80)
+        z = dense(summary(states, attended_cells(states, 32, 0.7, inputs[0].mask), inputs[0].mask, sizes), 80)
         factor = _factor(z, 64, 0.5)
         return Prediction(mlp(factor, 64, 0, outputs), (inputs, z, factor))
 

@@ -11,8 +11,9 @@ from jax import Array
 from mrlns_jax.backbones.base import Codes
 from mrlns_jax.baselines.base import Baseline
 from mrlns_jax.frames import Frames, word_aligned
-from mrlns_jax.layers import Affine, States, affine, dropout, lstm, mlp
+from mrlns_jax.layers import Affine, affine, dropout, mlp
 from mrlns_jax.recipe import Recipe
+from mrlns_jax.recurrent import States, lstm
 
 
 class Memory(NamedTuple):
@@ -33,11 +34,11 @@ def previous(states: Array) -> Array:
     return jnp.pad(states[:, :-1], ((0, 0), (1, 0), (0, 0)))
 
 
-def attended_cells(states: Sequence[States], hidden: int, rate: float) -> Array:
+def attended_cells(states: Sequence[States], hidden: int, rate: float, mask: Array) -> Array:
     """a = κ ⊙ softmax(MLP(κ)), where κ holds the cell states before and after each step."""
     cells = jnp.concatenate([state.cell for state in states], axis=-1)
     both = jnp.concatenate([previous(cells), cells], axis=-1)
-    return both * jax.nn.softmax(mlp(both, hidden, rate, both.shape[-1]))
+    return both * jax.nn.softmax(mlp(both, hidden, rate, both.shape[-1], mask))
 
 
 def summary(states: Sequence[States], attended: Array, mask: Array, sizes: Memory) -> Array:
@@ -45,24 +46,24 @@ def summary(states: Sequence[States], attended: Array, mask: Array, sizes: Memor
 
     Only M's share of the gates depends on the step before, so all else is computed outside the loop.
     """
-    attended, width = attended.swapaxes(0, 1), attended.shape[-1]
+    attended, mask, width = attended.swapaxes(0, 1), mask.swapaxes(0, 1), attended.shape[-1]
     gates, known = [], []
     for hidden, rate in (sizes.retain, sizes.update):
         first = affine(width + sizes.width, hidden)
-        share = Affine(first.kernel[:width], first.bias)(attended)
-        gates.append((first.kernel[width:], affine(hidden, sizes.width)))
+        share = Affine(first.kernel[:width], first.bias)(attended, mask)
+        gates.append((Affine(first.kernel[width:]), affine(hidden, sizes.width)))
         known.append((share, dropout(jnp.ones_like(share), rate)))
 
     def step(memory: Array, now: Any) -> tuple[Array, None]:
         shares, candidate, real = now
         retain, update = (
-            nn.sigmoid(second(kept * nn.relu(share + memory @ kernel)))
-            for (kernel, second), (share, kept) in zip(gates, shares, strict=True)
+            nn.sigmoid(second(kept * nn.relu(share + first(memory, real)), real))
+            for (first, second), (share, kept) in zip(gates, shares, strict=True)
         )
         return jnp.where(real, retain * memory + update * candidate, memory), None
 
-    candidates = jnp.tanh(mlp(attended, *sizes.candidate, sizes.width))
-    memory = jax.lax.scan(step, jnp.zeros_like(candidates[0]), (known, candidates, mask.swapaxes(0, 1)))[0]
+    candidates = jnp.tanh(mlp(attended, *sizes.candidate, sizes.width, mask))
+    memory = jax.lax.scan(step, jnp.zeros_like(candidates[0]), (known, candidates, mask))[0]
     return jnp.concatenate([*(state.hidden[:, -1] for state in states), memory], axis=-1)
 
 
@@ -73,4 +74,5 @@ class MFN(Baseline):
     def predict(self, codes: Codes, outputs: int, training: bool) -> Array:
         inputs = word_aligned(codes.extra)
         states, sizes = recurrent_states(inputs, (256, 32, 256)), Memory(400, (64, 0), (256, 0.7), (32, 0.5))
-        return mlp(summary(states, attended_cells(states, 32, 0.2), inputs[0].mask, sizes), 128, 0, outputs)
+        mask = inputs[0].mask
+        return mlp(summary(states, attended_cells(states, 32, 0.2, mask), mask, sizes), 128, 0, outputs)

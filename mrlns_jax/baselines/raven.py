@@ -7,8 +7,9 @@ from jax import Array
 from mrlns_jax.backbones.base import Codes
 from mrlns_jax.baselines.base import Baseline
 from mrlns_jax.frames import Frames, resampled
-from mrlns_jax.layers import batch_norm, dense, dropout, final_state, safe_norm
+from mrlns_jax.layers import batch_norm, dense, dropout, safe_norm
 from mrlns_jax.recipe import Recipe
+from mrlns_jax.recurrent import final_state
 
 _MOST_FRAMES = 20  # of one word
 

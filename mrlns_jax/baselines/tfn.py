@@ -9,8 +9,9 @@ from jax import Array
 from mrlns_jax.backbones.base import Codes
 from mrlns_jax.baselines.base import Baseline
 from mrlns_jax.frames import Frames, pooled
-from mrlns_jax.layers import batch_norm, dense, dropout, final_state
+from mrlns_jax.layers import batch_norm, dense, dropout
 from mrlns_jax.recipe import Recipe
+from mrlns_jax.recurrent import final_state
 
 
 def encodings(inputs: Sequence[Frames], widths: tuple[int, int, int], training: bool) -> list[Array]:

@@ -1,8 +1,7 @@
-import importlib.util
+import itertools.util
 import runpy
 from pathlib import Path
 
-import dcor
 import jax
 import numpy as np
 import pytest
@@ -12,20 +11,18 @@ from hypothesis import strategies as st
 from mrlns_jax import distance_correlation, sentiment_metrics
 
 
-@pytest.mark.parametrize("rows", [2, 7, 300, 1001])
-@pytest.mark.parametrize("dependence", [0.0, 1.0])
-def test_distance_correlation_against_dcor(rows, dependence):
-    rng = np.random.default_rng(rows)
-    a = rng.normal(size=(rows, 6))
-    b = dependence * a[:, :3] ** 2 + rng.normal(size=(rows, 3))
-    assert distance_correlation(a, b) == pytest.approx(dcor.distance_correlation(a, b), abs=1e-4)
+def test_distance_correlation_against_dcor():
+    """One test holds every case, since two workers that import dcor at once can corrupt Numba's cache."""
+    import dcor
 
-
-def test_distance_correlation_of_vectors_with_ties_against_dcor():
-    a, b = np.random.default_rng(0).integers(3, size=(2, 200))
-    assert distance_correlation(a, a + b) == pytest.approx(
-        dcor.distance_correlation(1.0 * a, 1.0 * (a + b)), abs=1e-4
-    )
+    for rows, dependence in itertools.product([2, 7, 300, 1001], [0.0, 1.0]):
+        rng = np.random.default_rng(rows)
+        a = rng.normal(size=(rows, 6))
+        b = dependence * a[:, :3] ** 2 + rng.normal(size=(rows, 3))
+        assert distance_correlation(a, b) == pytest.approx(dcor.distance_correlation(a, b), abs=1e-4)
+    a, b = np.random.default_rng(0).integers(3, size=(2, 200))  # Vectors with ties.
+    expected = dcor.distance_correlation(1.0 * a, 1.0 * (a + b))
+    assert distance_correlation(a, a + b) == pytest.approx(expected, abs=1e-4)
 
 
 @given(st.integers(0, 99), st.floats(1e-6, 1e6), st.floats(-50, 50))

@@ -18,7 +18,8 @@ from mrlns_jax.baselines.mfm import mean_discrepancy
 from mrlns_jax.baselines.raven import frames_by_word, shifted
 from mrlns_jax.frames import resampled, squared_error
 from mrlns_jax.keys import hashed
-from mrlns_jax.layers import LSTM, Affine, drop
+from mrlns_jax.layers import Affine, drop
+from mrlns_jax.recurrent import LSTM
 from sweep_jax import Clock
 
 KEY = jax.random.key(0)
