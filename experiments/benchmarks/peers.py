@@ -68,6 +68,7 @@ _loaded: dict[str, Any] = {}
 def load(peer: str, model: str, weights: Tree, data: Tree, device: str) -> None:
     """Makes this process's model."""
     torch.set_flush_denormal(True)  # as XLA does
+    torch.backends.cudnn.allow_tf32 = False  # Both sides compute in float32.
     if peer == "MMSA":
         module: nn.Module = _MMSA(model, device)
     elif "x" in data:

@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from statistics import median
 from typing import Any
+from unittest import mock
 
 import jax
 import joblib
@@ -37,7 +38,8 @@ def peak_flops() -> float:
     """The best speed of a large float32 product on the whole machine, by JAX or by NumPy."""
     size = 2048 if jax.default_backend() == "cpu" else 8192
     matrices: list[Any] = [jax.numpy.ones((size, size)), np.ones((2048, 2048), np.float32)]
-    return max(2 * len(x) ** 3 / seconds(lambda x=x: x @ x) for x in matrices for _ in range(8))  # type: ignore[misc]
+    with jax.default_matmul_precision("float32"):
+        return max(2 * len(x) ** 3 / seconds(lambda x=x: x @ x) for x in matrices for _ in range(8))  # type: ignore[misc]
 
 
 def matrix_flops(jaxpr: Jaxpr) -> int:
@@ -59,7 +61,8 @@ def matrix_flops(jaxpr: Jaxpr) -> int:
 def check_twin(work: Workload, weights: Any, torch: Workers) -> None:
     """With our weights, batch and noise, the twin must give our loss."""
     batch, key = work.first_batch(), jax.random.key(0)
-    ours = jax.jit(work.build().loss)(*weights, batch, key, 0.3 * work.steps)[0]  # β peaks at that step.
+    with jax.default_matmul_precision("float32"):
+        ours = jax.jit(work.build().loss)(*weights, batch, key, 0.3 * work.steps)[0]  # β peaks at that step.
     params, keys = weights[0], jax.random.split(key, 3)
     for noise, own, decoder in zip(
         ("noise", "nested_noise"), keys, ("decoder", "nested_decoder"), strict=False
@@ -67,8 +70,9 @@ def check_twin(work: Workload, weights: Any, torch: Workers) -> None:
         if decoder in params:
             width = len(params[decoder].get("MLP_0", params[decoder])["Dense_0"]["kernel"])
             batch[noise] = np.asarray(jax.random.normal(own, (*work.batch, width))).reshape(-1, width)
-    tolerance = 1e-5 if jax.default_backend() == "cpu" else 1e-2
-    np.testing.assert_allclose(torch.one("twin_loss", params, batch), ours, rtol=tolerance)
+    np.testing.assert_allclose(
+        torch.one("twin_loss", params, batch), ours, rtol=1e-5 if jax.default_backend() == "cpu" else 1e-4
+    )
 
 
 def training(name: str, torch: Workers, peak: float, rounds: int) -> Iterator[dict[str, str]]:
@@ -78,7 +82,10 @@ def training(name: str, torch: Workers, peak: float, rounds: int) -> Iterator[di
     weights = jax.device_get(jax.jit(method.init)(key, batch))
     if "twin" in work.peers:
         check_twin(work, weights, torch)
-    flops = matrix_flops(jax.make_jaxpr(jax.grad(method.loss, has_aux=True))(*weights, batch, key, 0).jaxpr)
+    with mock.patch("mrlns_jax.skipping._pays", return_value=False):  # Its loops have no fixed length.
+        flops = matrix_flops(
+            jax.make_jaxpr(jax.grad(method.loss, has_aux=True))(*weights, batch, key, 0).jaxpr
+        )
     sweep, runs = Sweep(work.build, work.data, epochs=work.epochs), work.seeds(work.runs)
 
     def train() -> None:
@@ -139,19 +146,27 @@ def correlation(rounds: int) -> dict[str, str]:
     }
 
 
-def table(rows: Sequence[str], rounds: int = 5) -> str:
+def table(rows: Sequence[str], rounds: int = 5, deadline: float = math.inf) -> str:
+    """Rows that would begin after the `deadline`, on the monotonic clock, are left out and named."""
     peak, lines = peak_flops(), list[dict[str, str]]()
     with workers() as torch:
         for row in rows:
+            if time.monotonic() > deadline:
+                lines.append({"row": row, "peer": "no time left"})
+                continue
             print(f"Timing {row}", file=sys.stderr)
             lines += [correlation(rounds)] if row == "dcor" else training(row, torch, peak, rounds)
     machine = f"{jax.device_count()} × {jax.devices()[0].device_kind}, peak {peak / 1e9:.0f} GFLOP/s"
     return f"{machine}\n\n{pd.DataFrame(lines).fillna('').to_markdown(index=False, disable_numparse=True)}"
 
 
+def set_up() -> None:
+    use_every_core()
+    jax.config.update("jax_enable_compilation_cache", False)
+
+
 if __name__ == "__main__":
     if set(sys.argv[1:]) - set(ROWS):
         sys.exit(f"{__doc__}\nRows: {', '.join(ROWS)}.")
-    use_every_core()
-    jax.config.update("jax_enable_compilation_cache", False)
+    set_up()
     print(table(sys.argv[1:] or ROWS))

@@ -84,7 +84,7 @@ def sentiment(method: str, steps: int, padded: bool = True) -> Workload:
     )
 
 
-_BASELINE_STEPS = {"lmf": 40, "mfn": 5, "graph_mfn": 20, "tfn": 20}
+_BASELINE_STEPS = {"lmf": 21, "mfn": 11, "graph_mfn": 41, "tfn": 41}  # in an epoch of CMU-MOSI
 
 WORKLOADS: dict[str, Callable[[], Workload]] = {
     "mrlns": synthetic,

@@ -1,0 +1,112 @@
+"""The time and memory of whole commands, each from an empty compilation cache. It needs Linux.
+
+Usage: python -m experiments.benchmarks.commands [ROW ...]. `mosei` needs 9 GB of disk and 12 GB of memory.
+"""
+
+import multiprocessing
+import os
+import pstats
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from experiments.benchmarks import files
+from experiments.benchmarks.processes import binary, measured
+
+_CAP = 2 * 10**9
+
+
+def _write(function: Callable[..., None], name: str, *arguments: Any) -> float:
+    """Returns the file's GB. Writing has its own process, as a child's peak starts from its parent's size."""
+    writer = multiprocessing.Process(target=function, args=(Path(name), *arguments))
+    writer.start()
+    writer.join()
+    return Path(name).stat().st_size / 1e9
+
+
+def _help() -> Iterator[str]:
+    for name in ("mrlns", "nested-vae"):
+        yield f"{name}: {sorted(measured(binary(f'{name} --help')) for _ in range(5))[2]}"
+
+
+def _synthetic() -> Iterator[str]:
+    yield str(measured(binary("mrlns --experiment=synthetic --preset=paper")))
+
+
+def _dmd() -> Iterator[str]:
+    """The second command finds the first one's compiled programs."""
+    _write(files.write_clips, "mosi.pkl", "mosi")
+    command = "mrlns --experiment=sentiment --data=mosi.pkl --backbone=dmd --methods=net --seeds=1 --epochs=3"
+    for start in ("first", "second"):
+        log, ends = Path(start, "metrics.csv"), list[float]()
+
+        def watch(seconds: float, log: Path = log, ends: list[float] = ends) -> None:
+            if log.exists() and log.read_text().count(",validation,") > len(ends):
+                ends.append(seconds)
+
+        cost = measured(binary(f"{command} --workdir={start}"), watch=watch)
+        epoch = (ends[2] - ends[0]) / 2
+        yield f"{start} start: {ends[0] - epoch:.0f} s before training, {epoch:.1f} s an epoch; in all {cost}"
+
+
+def _growth() -> Iterator[str]:
+    for command in (
+        "mrlns --modalities=x --methods=mrlns",
+        "nested-vae --group=label --methods=nested_vae_plus",
+    ):
+        for rows, seeds in ((10_000, 2), (100_000, 2), (10_000, 20)):
+            _write(files.write_rows, "rows.npz", rows, 64)
+            flags = f"--experiment=custom --data=rows.npz --epochs=10 --seeds={seeds}"
+            with tempfile.TemporaryDirectory() as folder:
+                os.environ["XDG_CACHE_HOME"] = folder
+                cost = measured(binary(f"{command} {flags} --workdir={folder}/run"))
+            yield f"{command.split()[0]}, {rows:,} rows, {seeds} runs: {cost}"
+
+
+def _probes() -> Iterator[str]:
+    measured(["-m", "cProfile", "-o", "profile", *binary("nested-vae --experiment=rotated_mnist")])
+    profile = pstats.Stats("profile").get_stats_profile()
+    shares = {name: profile.func_profiles[name].cumtime / profile.total_tt for name in ("forest", "umap")}
+    yield f"{profile.total_tt:.0f} s, of which forests {shares['forest']:.0%} and UMAP {shares['umap']:.0%}"
+
+
+def _dcor() -> Iterator[str]:
+    program = "import numpy as np, mrlns_jax; x = np.random.rand(50_000, 35)"
+    yield str(measured(["-c", f"{program}; float(mrlns_jax.distance_correlation(x[:, 3:], x[:, :3]))"]))
+
+
+def _streaming() -> Iterator[str]:
+    size = _write(files.write_rows, "rows.npz", 100_000, 10_000)
+    commands = {
+        "accuracy": "mrlns --modalities=x --methods=mrlns",
+        "group_f1": "nested-vae --group=label --methods=nested_vae_plus --hidden=32",
+    }
+    for metric, command in commands.items():
+        flags = f"--experiment=custom --data=rows.npz --seeds=1 --epochs=1 --workdir={metric}"
+        seconds = measured(binary(f"{command} {flags}"), _CAP).seconds
+        score = Path(metric, "results.csv").read_text().partition(f",{metric},")[2].split()[0]
+        yield f"{size:.1f} GB, cap {_CAP / 1e9:.0f} GB: {seconds:.0f} s, {metric} {float(score):.3f}"
+
+
+def _mosei() -> Iterator[str]:
+    size = _write(files.write_clips, "mosei.pkl", "mosei")
+    cost = measured(
+        binary("mrlns --experiment=sentiment --data=mosei.pkl --methods=lmf --seeds=1 --epochs=1")
+    )
+    yield f"{cost}: {cost.gigabytes / size:.2f} times the file's {size:.2f} GB"
+
+
+ROWS = {f.__name__[1:]: f for f in (_help, _synthetic, _dmd, _growth, _probes, _dcor, _streaming, _mosei)}
+
+if __name__ == "__main__":
+    if set(sys.argv[1:]) - set(ROWS):
+        sys.exit(f"{__doc__}\nRows: {', '.join(ROWS)}.")
+    os.environ.pop("JAX_COMPILATION_CACHE_DIR", None)
+    for row in sys.argv[1:] or ROWS:
+        with tempfile.TemporaryDirectory() as scratch:
+            os.chdir(scratch)
+            os.environ["XDG_CACHE_HOME"] = scratch
+            for line in ROWS[row]():
+                print(f"{row}: {line}", flush=True)
