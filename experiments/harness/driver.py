@@ -1,96 +1,81 @@
-"""The one pass that both binaries make: flags → checked arrays → runs → tidy results → report."""
+"""A console script: sets up its process, carries out the command, and turns each ending into a status."""
 
-import contextlib
-import importlib.util
 import io
-import pkgutil
+import os
+import signal
 import sys
 import warnings
 from collections.abc import Sequence
-from pathlib import Path
+
+import jax
 
 from experiments.harness import flags, machine
-from experiments.harness.errors import UserError
+from experiments.harness.errors import UserError, first_line
+from experiments.harness.help import help_text
 from experiments.harness.settings import Binary
 from sweep_jax import CheckpointError
 
-_DIVERGED, _MISTAKE, _INTERRUPTED = 1, 2, 130
+_DIVERGED, _MISTAKE, _SIGNALLED = 1, 2, 128
+
+
+def _interrupt(number: int, _: object) -> None:
+    raise KeyboardInterrupt(number)
 
 
 def main(binary: Binary) -> int:
-    """A console script."""
+    signal.signal(signal.SIGTERM, _interrupt)
     machine.use_every_core()
     machine.keep_compiled_programs()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # Tables hold ± and −, which not every console can show.
-    return run(binary, sys.argv[1:])
+    status = run(binary, sys.argv[1:])
+    if jax.distributed.is_initialized():  # An ordinary exit would wait minutes for the other hosts.
+        sys.stderr.flush()
+        os._exit(status)
+    return status
 
 
 def run(binary: Binary, arguments: Sequence[str]) -> int:
     """Carries out a command line, and returns its exit status."""
 
-    def say(message: object, *_: object) -> None:
+    def say(message: object) -> None:
         print(f"{binary.name}: {message}", file=sys.stderr)
 
     try:
         command = flags.parse(binary, arguments)
         if command.help:
-            print(flags.help_text(binary))
+            print(help_text(binary))
             return 0
+        # This brings pandas, scikit-learn and Matplotlib, which --help should not wait for.
+        from experiments.harness.modes import carry_out
+
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
-            failures = _carry_out(binary, command)
-    except (UserError, CheckpointError, OSError) as error:
-        say(error)
+            failures = carry_out(binary, command)
+    except KeyboardInterrupt as interrupt:
+        say("interrupted. What was trained is saved, and the same command goes on from there.")
+        return _SIGNALLED + next(iter(interrupt.args), signal.SIGINT)
+    except Exception as error:
+        if (message := _explanation(error)) is None:
+            raise
+        say(message)
         return _MISTAKE
-    except KeyboardInterrupt:
-        say("interrupted. The same command goes on from the last checkpoint.")
-        return _INTERRUPTED
     for failure in failures:
         say(failure)
     return _DIVERGED if failures else 0
 
 
-def _carry_out(binary: Binary, command: flags.Command) -> list[str]:
-    """Returns a message for each run that diverged."""
-    # These bring pandas, scikit-learn and Matplotlib, which --help should not wait for.
-    from experiments.harness.folder import RunFolder
-    from experiments.harness.metrics_log import MetricsLog
-    from experiments.harness.outcome import train_and_evaluate
-    from experiments.harness.predict import predict
-    from experiments.harness.report import write_report
-    from experiments.harness.selection import best_runs
-
-    if command.tensorboard and not importlib.util.find_spec("tensorboardX"):
-        raise UserError(
-            "--tensorboard needs the `tensorboard` extra: run `pip install '.[tensorboard]'` in a clone."
+def _explanation(error: Exception) -> str | None:
+    """None for a fault of ours, which keeps its traceback."""
+    if isinstance(error, OSError) and error.filename:
+        cure = "Nothing is lost: make room or allow access, and run the same command again."
+        return f"{error.filename}: {error.strerror}. {cure}"
+    if isinstance(error, UserError | CheckpointError | OSError):
+        return str(error)
+    if isinstance(error, MemoryError) or "RESOURCE_EXHAUSTED" in str(error):
+        return f"out of memory. {first_line(error) or 'Use less data, or a smaller model or batch'}."
+    if jax.distributed.is_initialized() and "gloo" in str(error).casefold():
+        return (
+            "another host has stopped, and its output says why. The same command goes on from the checkpoint."
         )
-    if command.output and command.mode != "predict":
-        raise UserError("--output is for --mode=predict. A run's results go to --workdir.")
-    if command.mode == "train":
-        asked = flags.resolve(binary, command.given)
-        folder = RunFolder(command.workdir or Path("runs", asked.experiment))
-        settings = folder.settings_to_train(asked)
-    elif command.workdir is None:
-        raise UserError(f"--mode={command.mode} needs the --workdir of a trained run.")
-    elif command.mode == "predict":
-        print(predict(binary, command, RunFolder(command.workdir)))
-        return []
-    else:
-        folder = RunFolder(command.workdir)
-        settings = folder.settings_to_evaluate(binary, dict(command.given), "eval")
-    experiment = binary.experiments[settings.experiment]
-    with warnings.catch_warnings(record=True) as dirt:
-        study = pkgutil.resolve_name(experiment.study)(settings)
-    for warning in dirt:
-        warnings.warn(warning.message, stacklevel=1)
-        study.notes.append(f"In the data: {warning.message}")
-    with folder.opened(study), contextlib.closing(MetricsLog(folder, command.tensorboard)) as log:
-        outcome = train_and_evaluate(study, folder, command.mode == "train", log)
-        if experiment.predictor:
-            folder.export(study, best_runs(study, outcome.results, outcome.sound))
-        print(write_report(study, outcome, folder))
-    print(f"Report: {folder.path / 'report.html'}")
-    for message in study.warnings(outcome.results):
-        warnings.warn(message, stacklevel=1)
-    return outcome.failures
+    return None

@@ -10,6 +10,11 @@ class UserError(Exception):
     """Ends a command with this message and no traceback. It names what is at fault, and the cure."""
 
 
+def first_line(error: BaseException) -> str:
+    """Another library's reason, to go inside a message."""
+    return str(error).strip().partition("\n")[0].rstrip(".:")
+
+
 def choices(given: str, known: Iterable[str]) -> str:
     """The end of a message about an unknown name."""
     names = list(known)

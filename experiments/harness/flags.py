@@ -2,7 +2,6 @@
 
 import math
 import re
-import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
@@ -11,15 +10,18 @@ from typing import Any, Literal, get_args, get_origin
 
 from absl import flags
 
+from experiments.harness.cluster import Placement
 from experiments.harness.errors import UserError, choices
 from experiments.harness.settings import Binary, Settings, sweepable
 from sweep_jax.config import RANGES, within
 
 _REPEATABLE = ("hidden", "nested_hidden")
+_PATH_OR_NAME = {"split": lambda path: bool(path.suffix) and path.is_file(), "bert": Path.is_dir}
+_MOST_RUNS = 100_000
 
 
 @dataclass(frozen=True)
-class _Flag:
+class Flag:
     name: str
     kind: Any
     help: str
@@ -64,7 +66,7 @@ def _choice(flag: str, text: str, known: Sequence[str]) -> str:
     return name
 
 
-def _flags_of(kind: type, of_config: bool = False) -> dict[str, _Flag]:
+def _flags_of(kind: type, of_config: bool = False) -> dict[str, Flag]:
     found = {}
     for field in fields(kind):
         annotation, description, *bounds = get_args(field.type)
@@ -74,15 +76,18 @@ def _flags_of(kind: type, of_config: bool = False) -> dict[str, _Flag]:
             if swept
             else (annotation, field.default)
         )
-        found[field.name] = _Flag(field.name, annotation, description, bounds[0] if bounds else None, default)
+        found[field.name] = Flag(field.name, annotation, description, bounds[0] if bounds else None, default)
     return found
 
 
-def _experiment_flags(binary: Binary, experiment: str) -> dict[str, _Flag]:
+PLACEMENT = _flags_of(Placement)
+
+
+def experiment_flags(binary: Binary, experiment: str) -> dict[str, Flag]:
     return _flags_of(binary.experiments[experiment].options) | _flags_of(binary.config, of_config=True)
 
 
-def _all_flags(binary: Binary) -> dict[str, _Flag]:
+def all_flags(binary: Binary) -> dict[str, Flag]:
     own = {name: flag for e in binary.experiments.values() for name, flag in _flags_of(e.options).items()}
     return own | _flags_of(binary.config, of_config=True)
 
@@ -107,6 +112,7 @@ class Command:
     workdir: Path | None
     output: Path | None
     tensorboard: bool
+    placement: Placement
     given: Mapping[str, str]
 
 
@@ -114,7 +120,8 @@ def parse(binary: Binary, arguments: Sequence[str]) -> Command:
     values = flags.FlagValues()  # Ours alone, so that a program that imports this keeps its own flags.
     flags.DEFINE_bool("help", False, "Lists the flags.", flag_values=values, short_name="h")
     kinds = dict.fromkeys(["experiment", "preset", "mode", "workdir", "output"], str) | {"tensorboard": bool}
-    for name, kind in (kinds | {name: flag.kind for name, flag in _all_flags(binary).items()}).items():
+    kinds |= {name: flag.kind for name, flag in (all_flags(binary) | PLACEMENT).items()}
+    for name, kind in kinds.items():
         define: Any = flags.DEFINE_bool if kind is bool else flags.DEFINE_string
         define(name, None, name, flag_values=values)
     try:
@@ -135,6 +142,7 @@ def parse(binary: Binary, arguments: Sequence[str]) -> Command:
         workdir=Path(workdir).expanduser() if workdir else None,
         output=Path(output).expanduser() if output else None,
         tensorboard=given.pop("tensorboard", "") == "true",
+        placement=Placement(**{n: flag.parse(given.pop(n)) for n, flag in PLACEMENT.items() if n in given}),
         given=given,
     )
 
@@ -144,7 +152,7 @@ def resolve(binary: Binary, given: Mapping[str, str]) -> Settings:
     if "experiment" not in given:
         raise UserError(f"Give --experiment. {choices('', binary.experiments)}")
     name = _choice("experiment", given["experiment"], list(binary.experiments))
-    experiment, known = binary.experiments[name], _experiment_flags(binary, name)
+    experiment, known = binary.experiments[name], experiment_flags(binary, name)
     preset = experiment.presets[_choice("preset", given.get("preset", "quick"), list(experiment.presets))]
     if unused := [flag for flag in given if flag not in (*known, "experiment", "preset")]:
         raise UserError(f"--{unused[0]} does not apply to --experiment={name}. Leave it out.")
@@ -159,13 +167,13 @@ def resolve(binary: Binary, given: Mapping[str, str]) -> Settings:
     if (data := values.get("data")) and not data.startswith("tfds:"):
         parts = [data] if Path(data).expanduser().exists() else data.split(",")
         values["data"] = ",".join(str(Path(part.strip()).expanduser().absolute()) for part in parts)
-    for key, is_path in {
-        "split": lambda path: bool(path.suffix) and path.is_file(),
-        "bert": Path.is_dir,
-    }.items():  # Otherwise they are names.
+    for key, is_path in _PATH_OR_NAME.items():
         if values.get(key) and is_path(path := Path(values[key]).expanduser()):
             values[key] = str(path.absolute())
-    return Settings(binary, name, values)
+    settings = Settings(binary, name, values)
+    if (runs := settings.runs_per_fold()) > _MOST_RUNS:
+        raise UserError(f"--seeds and the lists of values make {runs:,} runs. The most is {_MOST_RUNS:,}.")
+    return settings
 
 
 def as_flags(settings: Settings) -> dict[str, str]:
@@ -173,51 +181,3 @@ def as_flags(settings: Settings) -> dict[str, str]:
     return {"experiment": settings.experiment} | {
         name: as_text(value) for name, value in settings.values.items()
     }
-
-
-def help_text(binary: Binary) -> str:
-    entries = {
-        "experiment": f"One of {', '.join(binary.experiments)}.",
-        "workdir": "The run folder. The same command resumes it, and may add seeds or methods. "
-        "Default: runs/EXPERIMENT.",
-        "mode": "train (also evaluates and reports), eval (from the checkpoints alone) or predict (applies a "
-        "trained model to --data). Default: train.",
-        "output": "The .csv, .tsv or .npz file that --mode=predict writes.",
-        "tensorboard": "Also streams the curves to tensorboard/ in the run folder.",
-        "preset": "quick (minutes on a laptop) or paper (the published protocol). Default: quick.",
-        "flagfile": "Reads flags from a file, such as a run folder's config.flags.",
-    }
-    for name, flag in _all_flags(binary).items():
-        owners = {
-            key: own[name] for key in binary.experiments if name in (own := _experiment_flags(binary, key))
-        }
-        options = get_args(flag.kind) if get_origin(flag.kind) is Literal else ()
-        if name == "methods":
-            options = tuple(dict.fromkeys(m for e in binary.experiments.values() for m in e.methods))
-        entries[name] = " ".join(
-            [flag.help]
-            + ([f"From: {', '.join(options)}."] if options else [])
-            + ([f"Only for {', '.join(owners)}."] if len(owners) < len(binary.experiments) else [])
-            + [f"Default: {_defaults(binary, owners)}."]
-        )
-    lines = (
-        textwrap.fill(text, 110, initial_indent=f"  --{name:<22} ", subsequent_indent=" " * 27)
-        for name, text in entries.items()
-    )
-    sweeps = "A model's numeric settings take lists, as in --learning_rate=0.001,0.003. Each is a run."
-    return "\n".join([binary.description, "", *lines, "", sweeps])
-
-
-def _defaults(binary: Binary, owners: Mapping[str, _Flag]) -> str:
-    """Each default of one flag, with where it holds."""
-    places: dict[str, list[str]] = {}
-    for name, flag in owners.items():
-        presets = binary.experiments[name].presets
-        values = {
-            key: as_text(preset.get(flag.name, flag.default)) or "none" for key, preset in presets.items()
-        }
-        for key, value in values.items():
-            places.setdefault(value, []).append(name if len(set(values.values())) == 1 else f"{name} {key}")
-    if len(places) == 1:
-        return next(iter(places))
-    return "; ".join(f"{value} ({', '.join(dict.fromkeys(where))})" for value, where in places.items())

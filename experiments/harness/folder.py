@@ -15,6 +15,7 @@ from experiments.harness import flags
 from experiments.harness.errors import UserError
 from experiments.harness.settings import Binary, Settings
 from experiments.harness.study import Study, Trained
+from sweep_jax.files import replacing
 
 COLUMNS = ["method", "seed", "setting", "metric", "value"]
 
@@ -23,14 +24,6 @@ _LIBRARIES = ("mrlns-nested-vae", "jax", "flax", "optax", "orbax-checkpoint", "n
 # The data may move, since its fingerprint is checked. Seeds and methods may be added.
 _FREE = ("data", "methods", "seeds")
 _OWN = ("checkpoints", "models", "results.csv", "metrics.csv")
-
-
-def write_whole(target: Path, contents: bytes) -> None:
-    """Replaces a file whole or not at all."""
-    target.parent.mkdir(parents=True, exist_ok=True)
-    partial = target.with_name(f".{target.name}.partial")
-    partial.write_bytes(contents)
-    partial.replace(target)
 
 
 class RunFolder:
@@ -124,7 +117,8 @@ class RunFolder:
         self.write("results.csv", results.to_csv(index=False).encode())
 
     def write(self, name: str, contents: bytes) -> None:
-        write_whole(self.path / name, contents)
+        with replacing(self.path / name) as file:
+            file.write(contents)
 
     def owns(self, path: Path) -> bool:
         """Whether the folder keeps a file of its own there."""

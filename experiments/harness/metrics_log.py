@@ -5,6 +5,7 @@ from typing import Any
 
 from experiments.harness.folder import RunFolder
 from sweep_jax import Result
+from sweep_jax.files import naming
 
 _HEADER = "method,seed,setting,epoch,term,value\n"
 
@@ -20,13 +21,15 @@ class MetricsLog:
         self._folder, self._path, self._board = folder, folder.path / "metrics.csv", None
         if not self._path.exists():
             folder.write(self._path.name, _HEADER.encode())
+        elif not (text := self._path.read_bytes()).endswith(b"\n"):  # A kill or a full disk cut a line short.
+            folder.write(self._path.name, text[: text.rfind(b"\n") + 1] or _HEADER.encode())
         if tensorboard:
             from tensorboardX import SummaryWriter
 
             self._board = SummaryWriter(str(folder.path / "tensorboard"), flush_secs=5)
 
     def __call__(self, run: str, epoch: int, terms: dict[str, float]) -> None:
-        with self._path.open("a", encoding="utf-8", newline="") as file:
+        with naming(self._path), self._path.open("a", encoding="utf-8", newline="") as file:
             file.write(_lines(run, epoch, terms))
         for term, value in terms.items() if self._board else ():
             self._board.add_scalar(f"{term}/{run.replace('=', '_').replace(';', '/')}", value, epoch + 1)  # type: ignore[union-attr]

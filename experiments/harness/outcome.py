@@ -1,8 +1,8 @@
-"""Trains or loads every run of a study, and scores it."""
+"""Scores every run of a study."""
 
 import sys
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,16 +25,22 @@ class Outcome:
     failures: list[str]
 
 
-def train_and_evaluate(study: Study, folder: RunFolder, train: bool, log: MetricsLog) -> Outcome:
-    """With `train`, runs that are finished and scored are only read. Without it, all are scored again."""
+def evaluate(
+    study: Study,
+    folder: RunFolder,
+    trained: Iterable[tuple[str, list[Trained]]],
+    log: MetricsLog,
+    reuse: bool,
+) -> Outcome:
+    """With `reuse`, runs that the folder has scores for are not scored again."""
     earlier = folder.read_results()
     known: dict[tuple[str, int, str], dict[str, float]] = defaultdict(dict)
-    for method, seed, setting, metric, value in earlier.itertuples(index=False) if train else ():
+    for method, seed, setting, metric, value in earlier.itertuples(index=False) if reuse else ():
         known[method, seed, setting][metric] = value
     rows: list[_Row] = []
     sound, failures = {}, []
-    for done, method in enumerate(study.options.methods, start=1):
-        runs = _runs(study, method, folder, train, log)
+    for done, (method, runs) in enumerate(trained, start=1):
+        log.settle(method, {case.name: result for case, result in runs if result})
         failures += [
             f"{result.failure}. It is left out of the tables, and its last finite weights are kept. "
             "Try a lower --learning_rate in a new --workdir."
@@ -55,25 +61,6 @@ def train_and_evaluate(study: Study, folder: RunFolder, train: bool, log: Metric
         waiting = earlier[earlier.method.isin(study.options.methods[done:])]
         folder.write_results(pd.DataFrame([*rows, *waiting.itertuples(index=False)], columns=COLUMNS))
     return Outcome(pd.DataFrame(rows, columns=COLUMNS).astype({"value": float}), sound, failures)
-
-
-def _runs(study: Study, method: str, folder: RunFolder, train: bool, log: MetricsLog) -> list[Trained]:
-    cases, directory = study.cases(method), folder.checkpoints / method
-    programs = defaultdict(list)
-    results: dict[str, Any] = {}
-    for case in cases:
-        programs[tuple(item for item in case.swept.items() if item[0] not in case.traced)].append(case)
-    for alike in programs.values():
-        if work := study.sweep(method, alike):
-            sweep, runs = work
-            done = (
-                sweep.train(runs, directory, progress=method, log=log)
-                if train
-                else sweep.restore(runs, directory)
-            )
-            results |= {run.name: result for run, result in zip(runs, done, strict=True)}
-    log.settle(method, results)
-    return [(case, results.get(case.name)) for case in cases]
 
 
 def _spanning_rows(study: Study, scored: Sequence[tuple[Case, dict[str, float]]]) -> Iterator[_Row]:

@@ -1,6 +1,5 @@
 """`--mode=predict`: applies a run folder's model to new rows, and writes a row for each."""
 
-import io
 import pkgutil
 import re
 from pathlib import Path
@@ -10,8 +9,9 @@ import pandas as pd
 
 from experiments.harness import flags
 from experiments.harness.errors import UserError, choices
-from experiments.harness.folder import RunFolder, write_whole
+from experiments.harness.folder import RunFolder
 from experiments.harness.settings import Binary
+from sweep_jax.files import replacing
 
 # What a spreadsheet would run. A sign before a plain word is harmless, and many video ids start with one.
 _FORMULA = re.compile(r"[=@\t\r].*|[+-](?![\w$.\[\]-]*$).*", re.DOTALL)
@@ -40,13 +40,12 @@ def predict(binary: Binary, command: flags.Command, folder: RunFolder) -> str:
     if (method := wanted or models[0]) not in models:
         raise UserError(f"--methods: {folder.path} has no model '{method}'. {choices(method, models)}")
     table: pd.DataFrame = pkgutil.resolve_name(predictor)(settings, folder.model(method))
-    if output.suffix.casefold() == ".npz":
-        arrays = {name: np.array(column.tolist()) for name, column in table.items()}
-        np.savez(file := io.BytesIO(), **arrays)  # type: ignore[arg-type]
-        write_whole(output, file.getvalue())
-    else:
-        separator = "\t" if output.suffix.casefold() == ".tsv" else ","
-        text = table.select_dtypes(exclude="number").map(_as_text)
-        write_whole(output, table.assign(**text).to_csv(index=False, sep=separator).encode())
+    with replacing(output) as file:
+        if output.suffix.casefold() == ".npz":
+            np.savez(file, **{name: np.array(column.tolist()) for name, column in table.items()})  # type: ignore[arg-type]
+        else:
+            separator = "\t" if output.suffix.casefold() == ".tsv" else ","
+            text = table.select_dtypes(exclude="number").map(_as_text)
+            table.assign(**text).to_csv(file, index=False, sep=separator)
     why = "" if wanted or len(models) == 1 else ", the best method on validation data"
     return f"Wrote {len(table):,} rows to {output}, from {method}{why}."

@@ -1,6 +1,7 @@
 """What a binary offers, and the settings of one command."""
 
 import itertools
+import math
 from collections.abc import Mapping
 from dataclasses import Field, dataclass, fields
 from typing import Annotated, Any, get_args
@@ -78,6 +79,9 @@ class Settings:
         """Each combination of the settings that were given several values."""
         swept = {name: values for name, values in self._lists().items() if len(values) > 1}
         return [dict(zip(swept, values, strict=True)) for values in itertools.product(*swept.values())]
+
+    def runs_per_fold(self) -> int:
+        return self.values["seeds"] * math.prod(map(len, self._lists().values()))
 
     def _made(self, kind: type, swept: Mapping[str, Any]) -> Any:
         values = {**self.values, **{name: values[0] for name, values in self._lists().items()}, **swept}

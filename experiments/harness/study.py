@@ -14,6 +14,7 @@ from matplotlib.figure import Figure
 from experiments.harness.flags import as_text
 from experiments.harness.settings import Settings
 from sweep_jax import Result, Run, Sweep
+from sweep_jax.blocks import blocks
 
 
 def setting_name(values: Mapping[str, float]) -> str:
@@ -24,7 +25,8 @@ def fingerprint(*arrays: np.ndarray) -> str:
     digest = hashlib.sha256()
     for array in arrays:
         digest.update(f"{array.dtype.str}{array.shape}".encode())
-        digest.update(np.ascontiguousarray(array).data)
+        for block in blocks(array):
+            digest.update(np.ascontiguousarray(block).data)
     return digest.hexdigest()
 
 
@@ -104,10 +106,12 @@ class Study(ABC):
         return [Case(method, seed, fold, swept) for seed in seeds for swept in grid for fold in self.folds]
 
     @abstractmethod
-    def sweep(self, method: str, cases: Sequence[Case]) -> tuple[Sweep, list[Run]] | None:
+    def sweep(
+        self, method: str, cases: Sequence[Case], placement: Mapping[str, Any]
+    ) -> tuple[Sweep, list[Run]] | None:
         """The engine's work for one method, with a run per case; None if the engine does not train it.
 
-        The cases differ only in seed, fold and `traced` settings.
+        The cases differ only in seed, fold and `traced` settings. `placement` goes to the `Sweep`.
         """
 
     @abstractmethod

@@ -1,6 +1,7 @@
 """An experiment on a file's rows, split into training, validation and test."""
 
 import functools
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -16,12 +17,15 @@ from experiments.readers.labelled import Split
 from mrlns_jax.baselines.linear import fit_linear
 from mrlns_jax.fitted import Fitted
 from mrlns_jax.frames import pooled
-from mrlns_jax.inference import by_blocks, take
+from mrlns_jax.inference import block_size
 from mrlns_jax.model import Weights, averaged, exported
 from mrlns_jax.scaling import Scaling
-from sweep_jax import Result
+from sweep_jax import Result, memory
+from sweep_jax.blocks import by_blocks, take
 
 OPTIMISM = "Each run keeps its best epoch on the validation rows, so scores there are a little optimistic."
+
+_LINEAR_BYTES = 24  # for each feature of each row
 
 
 def scaled(scalings: Sequence[Scaling], modalities: Sequence[Any], data: str) -> tuple[Any, ...]:
@@ -46,6 +50,9 @@ class SplitStudy(ModalityStudy):
         self._scalings, self._truth, self._split = scalings, truth, split
         self.names, self.valid_rows = [scaling.name for scaling in scalings], split.valid
         self.check()
+        if "linear" in self.options.methods:
+            width = sum(s.shape[-1] if s.sequence else math.prod(s.shape) for s in scalings)
+            memory.require(_LINEAR_BYTES * len(truth) * width, "linear", "Name --methods without it.")
         self.inputs, self.labels = scaled(scalings, inputs, self.options.data), self.target.encode(truth)
         self.preprocessing = {
             "modalities": {s.name: asdict(s) for s in scalings},
@@ -81,5 +88,6 @@ class SplitStudy(ModalityStudy):
     @functools.cached_property
     def _linear(self) -> Weights:
         means = jax.jit(lambda block: [pooled(x) for x in block])
-        features = by_blocks(lambda rows: means(take(self.inputs, rows)), self.inputs, len(self.labels))
+        rows = np.arange(len(self.labels))
+        features = by_blocks(lambda own: means(take(self.inputs, own)), rows, block_size(self.inputs))
         return fit_linear(np.hstack(features), self.labels, *self._split[:2], self.target.task)

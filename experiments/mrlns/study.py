@@ -1,7 +1,7 @@
 """What the experiments of `mrlns` share: training on labelled modalities, and the audit."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -60,7 +60,9 @@ class ModalityStudy(Study):
         encoder = None if case.method == "linear" else self.text_encoder
         return Model(case.method, self.config(**{**case.swept, **traced}), self.target, text_encoder=encoder)
 
-    def sweep(self, method: str, cases: Sequence[Case]) -> tuple[Sweep, list[Run]] | None:
+    def sweep(
+        self, method: str, cases: Sequence[Case], placement: Mapping[str, Any]
+    ) -> tuple[Sweep, list[Run]] | None:
         if method == "linear":
             return None
         options, recipe = self.settings.options(**cases[0].swept), self.model(cases[0]).recipe
@@ -74,6 +76,8 @@ class ModalityStudy(Study):
             {"inputs": self.inputs, "label": self.labels},
             epochs=options.epochs,
             patience=None if self.valid_rows is None else options.patience or recipe.patience,
+            precision=self.config().precision,
+            **placement,
         )
         return sweep, runs
 

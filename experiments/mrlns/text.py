@@ -2,9 +2,7 @@
 
 import importlib.util
 import sys
-import tempfile
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -12,12 +10,13 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from experiments.harness.cache import cache_folder
-from experiments.harness.errors import UserError
+from experiments.harness.errors import UserError, first_line
 from experiments.harness.study import fingerprint
 from experiments.readers.clips import Clips
 from experiments.readers.sequences import report
 from mrlns_jax.bert import FILES, Pretrained, encode
 from mrlns_jax.frames import Frames
+from sweep_jax.files import replacing
 
 _BLOCK = 32
 
@@ -30,13 +29,10 @@ def pretrained(name: str) -> Pretrained:
     try:
         bert = Pretrained.find(name)
         bert.tokenise([""], 2), bert.weights
-    except (
-        Exception
-    ) as error:  # The Hub's client and both Rust readers raise types of their own, or Exception.
-        reason = str(error).strip().partition("\n")[0].rstrip(".")
+    except Exception as error:  # The Hub's client and both Rust readers raise types of their own.
         raise UserError(
-            f"--bert: cannot load '{name}' ({reason}). Give its name on the Hugging Face Hub, or a folder "
-            f"with {', '.join(FILES)}."
+            f"--bert: cannot load '{name}' ({first_line(error)}). Give its name on the Hugging Face Hub, or "
+            f"a folder with {', '.join(FILES)}."
         ) from error
     return bert
 
@@ -88,8 +84,6 @@ def frozen_vectors(bert: Pretrained, tokens: Frames, keep: bool) -> Frames:
     for rows in tqdm(blocks, "BERT", mininterval=0.5 if sys.stderr.isatty() else 30, delay=5):
         values[rows] = run(bert.sizes, weights, Frames(tokens.values[rows], tokens.lengths[rows])).values
     if keep:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-            np.save(partial := Path(folder, path.name), values)
-            partial.replace(path)
+        with replacing(path) as file:
+            np.save(file, values)
     return Frames(values, tokens.lengths)

@@ -55,7 +55,7 @@ class Custom(PairStudy):
                 f"--group: '{flags['group']}' has a single class in the training rows. Correct --split."
             )
         try:
-            self._scaling = Scaling.fit(values[self._parts.train])
+            self._scaling = Scaling.fit(values, self._parts.train)
             self.x, self.likelihood = self._scaling.apply(values), self._scaling.likelihood
         except ValueError as error:
             raise UserError(f"--inputs: '{name}': {error}") from error

@@ -1,7 +1,7 @@
 """What the experiments of `nested-vae` share: training on pairs, and reading codes."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -14,15 +14,16 @@ from experiments.harness.errors import UserError
 from experiments.harness.settings import Settings
 from experiments.harness.study import Case, Picture, Study, Trained
 from experiments.nested_vae import pictures
-from nested_vae_jax.fitted import by_blocks
+from nested_vae_jax.fitted import on_rows
 from nested_vae_jax.losses import Likelihood
 from nested_vae_jax.methods import MODELS
 from nested_vae_jax.model import Model, Problem
 from nested_vae_jax.pairs import PairSampler
-from sweep_jax import Result, Run, Sweep
+from sweep_jax import Result, Run, Sweep, memory
 
 Encode = Callable[[np.ndarray], np.ndarray]  # from rows to their codes
 
+_PCA_BYTES = 12  # for each training value
 _COLLAPSED = 0.01  # of the prior's standard deviation
 _CURES = {
     "nested_vae": "Lower --nested_weight or --nested_beta, or add --stop_target_gradient.",
@@ -73,6 +74,9 @@ class PairStudy(Study):
         """Refuses settings that do not suit the arrays. Call it once they are set."""
         if self.settings.config().network == "conv" and self.x.ndim == 2:
             raise UserError("--network=conv needs images, and this data is a table. Use --network=mlp.")
+        if "pca" in self.options.methods:
+            size = len(self.split(self.cases("")[0]).train) * self.x[:1].size
+            memory.require(_PCA_BYTES * size, "pca", "Name --methods without it.")
 
     def sampler(self, case: Case) -> PairSampler:
         return PairSampler(
@@ -93,7 +97,9 @@ class PairStudy(Study):
             train
         )
 
-    def sweep(self, method: str, cases: Sequence[Case]) -> tuple[Sweep, list[Run]] | None:
+    def sweep(
+        self, method: str, cases: Sequence[Case], placement: Mapping[str, Any]
+    ) -> tuple[Sweep, list[Run]] | None:
         if method == "pca":
             return None
         options = self.settings.options(**cases[0].swept)
@@ -101,10 +107,14 @@ class PairStudy(Study):
             Run(case.name, case.seed, self.sampler(case).batches(options.batch_size, case.seed), case.traced)
             for case in cases
         ]
-        data = {"x": self.x, "group": self.group.astype(np.int32)}
-        return Sweep(
-            lambda **traced: self.model(cases[0], **traced).method(), data, epochs=options.epochs
-        ), runs
+        sweep = Sweep(
+            lambda **traced: self.model(cases[0], **traced).method(),
+            {"x": self.x, "group": self.group.astype(np.int32)},
+            epochs=options.epochs,
+            precision=self.settings.config().precision,
+            **placement,
+        )
+        return sweep, runs
 
     def encoder(self, case: Case, result: Result | None) -> Encode:
         if result is None:
@@ -114,7 +124,7 @@ class PairStudy(Study):
         if name not in self._transforms:
             self._transforms[name] = jax.jit(self.model(case).transform)
         transform, weights = self._transforms[name], jax.device_put((result.params, result.state))
-        return lambda rows: by_blocks(lambda block: transform(*weights, block), self.x, rows)
+        return lambda rows: on_rows(lambda block: transform(*weights, block), self.x, rows)
 
     def evaluate(self, case: Case, result: Result | None) -> dict[str, float]:
         encode = self.encoder(case, result)

@@ -1,6 +1,5 @@
 """UCI Adult: `adult.data` and `adult.test`."""
 
-import gzip
 import re
 from pathlib import Path, PurePath
 
@@ -8,21 +7,13 @@ import numpy as np
 import pandas as pd
 
 from experiments.harness.errors import UserError
-from experiments.readers.paths import companions, reading
+from experiments.readers.paths import companions, reading, unpacked
 
 NUMBERS = ["age", "fnlwgt", "education_num", "capital_gain", "capital_loss", "hours_per_week"]
 _COLUMNS = [
     *("age", "workclass", "fnlwgt", "education", "education_num", "marital_status", "occupation"),
-    *(
-        "relationship",
-        "race",
-        "sex",
-        "capital_gain",
-        "capital_loss",
-        "hours_per_week",
-        "native_country",
-        "income",
-    ),
+    *("relationship", "race", "sex", "capital_gain", "capital_loss", "hours_per_week"),
+    *("native_country", "income"),
 ]
 _LABELS = {"sex": ["female", "male"], "income": ["<=50k", ">50k"]}
 _NAME = re.compile(r"adult\.(data|test)(\.txt|\.csv)?(\.gz)?", re.IGNORECASE)
@@ -36,9 +27,7 @@ def _is_record(row: list[str]) -> bool:
 
 def _table(path: PurePath, contents: bytes) -> pd.DataFrame:
     with reading(path, "UTF-8 text"):
-        text = (gzip.decompress(contents) if path.suffix.casefold() == ".gz" else contents).decode(
-            "utf-8-sig"
-        )
+        text = unpacked(path, contents).decode("utf-8-sig")
     # No field of this data set holds a separator or a quotation mark. The index counts the file's lines.
     lines = pd.Series(["", *text.casefold().replace('"', "").splitlines()], dtype=str)
     fields = lines[lines.str.contains(r"[^\s,;]")].str.strip().str.split(r" *[,;\t] *", regex=True)

@@ -15,6 +15,7 @@ from experiments.readers.paths import reading
 from experiments.readers.sequences import Ragged, check_widths, padded, report, report_dirt
 
 _TOUCH = 1e-4  # seconds. A shorter overlap is rounding.
+_MOST_BYTES = 10**9
 
 
 class _Timed(NamedTuple):
@@ -41,7 +42,7 @@ class _File:
 
     def __init__(self, path: Path) -> None:
         self.path, self.name = path, path.stem
-        with reading(path, "a .csd file", KeyError, IndexError, AttributeError), h5py.File(path) as file:
+        with reading(path, "a .csd file", IndexError, AttributeError), h5py.File(path) as file:
             self._root = f"{list(file)[0]}/data"  # noqa: RUF015
             entries = {key: entry["features"] for key, entry in file[self._root].items()}
             self.widths = {key: features.shape[-1] for key, features in entries.items() if features.size}
@@ -50,8 +51,11 @@ class _File:
         self.role = role(self.name) or role(self._root)
 
     def read(self, key: str) -> _Timed:
-        with reading(f"{key} of {self.path}", "timed features", KeyError), h5py.File(self.path) as file:
-            features, intervals = (file[self._root][key][name][()] for name in _Timed._fields)
+        with reading(f"{key} of {self.path}", "timed features", AttributeError), h5py.File(self.path) as file:
+            stored = [file[self._root][key][name] for name in _Timed._fields]
+            if (size := sum(array.nbytes for array in stored)) > _MOST_BYTES:
+                raise ValueError(f"it declares {size / 1e9:,.0f} GB, and the most for one video is 1 GB")
+            features, intervals = (array[()] for array in stored)
             timed = _Timed(features.reshape(-1, self.widths[key]), intervals.reshape(-1, 2).astype(float))
             if len(timed.features) != len(timed.intervals):
                 raise ValueError(f"{len(timed.features)} rows have {len(timed.intervals)} intervals")

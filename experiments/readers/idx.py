@@ -1,6 +1,5 @@
 """IDX files, the format of MNIST and its look-alikes."""
 
-import gzip
 import math
 import re
 from pathlib import Path, PurePath
@@ -8,15 +7,14 @@ from pathlib import Path, PurePath
 import numpy as np
 
 from experiments.harness.errors import UserError
-from experiments.readers.paths import companions, reading
+from experiments.readers.paths import companions, reading, unpacked
 
 _NAME = re.compile(r"(.*?)(images|labels)[-_.]idx[13][-_.]ubyte(\.gz)?", re.IGNORECASE)
 
 
 def _array(path: PurePath, contents: bytes, axes: int) -> np.ndarray:
     with reading(path, "an IDX file"):
-        if path.suffix.casefold() == ".gz":
-            contents = gzip.decompress(contents)
+        contents = unpacked(path, contents)
         if contents[:4] != bytes([0, 0, 8, axes]):
             raise ValueError(f"it does not start as an array of bytes with {axes} axes does")
         shape = np.frombuffer(contents, ">u4", axes, offset=4).tolist()

@@ -1,6 +1,7 @@
 """A user's images, from a folder or archive, as one array."""
 
 import io
+import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import PurePath
@@ -10,20 +11,31 @@ from PIL import Image, ImageOps
 
 from experiments.harness.errors import UserError
 from experiments.readers.paths import reading
+from sweep_jax import memory
 
 SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".pgm", ".ppm")
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")  # Others, such as EPS, can start programs.
 _DEEP = ("I", "I;16", "I;16B", "I;16L")
+_SMALL_PIXELS = 2**22
+_DECODING_BYTES = 12  # for each pixel, in three copies
 
 
 def is_image(name: str) -> bool:
     return name.casefold().endswith(SUFFIXES)
 
 
-def _decoded(name: PurePath, contents: bytes) -> Image.Image:
+def decoded(name: PurePath, contents: bytes) -> Image.Image:
     """Upright, with eight bits a channel."""
-    with reading(name, "an image", SyntaxError, Image.DecompressionBombError):
-        image = ImageOps.exif_transpose(Image.open(io.BytesIO(contents), formats=_FORMATS))
+    with reading(name, "an image", IndexError), warnings.catch_warnings(action="ignore"):
+        try:
+            image: Image.Image = Image.open(io.BytesIO(contents), formats=_FORMATS)
+        except Image.DecompressionBombError as error:
+            raise UserError(f"{name} has over 178 million pixels. Scale it down.") from error
+        except Image.UnidentifiedImageError as error:
+            raise ValueError("its format is unknown") from error
+        if (pixels := image.width * image.height) > _SMALL_PIXELS:
+            memory.require(_DECODING_BYTES * pixels, f"{name}, of {pixels:,} pixels,", "Scale it down.")
+        image = ImageOps.exif_transpose(image)
     if image.mode == "F":
         raise UserError(f"{name} holds floats, whose range is unknown. Put such images in an .npz file.")
     if image.mode in _DEEP:
@@ -57,4 +69,4 @@ def stacked(
 def read_images(
     files: Sequence[tuple[PurePath, bytes]], side: int, shape: Sequence[int] | None
 ) -> np.ndarray:
-    return stacked(lambda: (_decoded(*file) for file in files), side, shape)
+    return stacked(lambda: (decoded(*file) for file in files), side, shape)

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from experiments.harness.errors import UserError
+from sweep_jax.blocks import per_row
 from sweep_jax.runs import hold_out
 
 SPLITS = {
@@ -43,12 +44,12 @@ def missing_rows(flag: str, name: str, array: np.ndarray, allowed: bool = False)
     """Checks N×… features. The rows that are all NaN are missing, if that is `allowed`."""
     if array.dtype.kind not in "biuf":
         raise UserError(f"--{flag}: '{name}' holds {array.dtype} values, not real numbers. Encode it first.")
-    values = array.reshape(len(array), -1)
-    missing = np.isnan(values).all(axis=1) & allowed
+    missing = per_row(lambda block: np.isnan(block).reshape(len(block), -1).all(axis=1), array) & allowed
+    finite = per_row(lambda block: np.isfinite(block).reshape(len(block), -1).all(axis=1), array)
     cure = "Fill or drop those rows" + (
         ", or make them all NaN where the modality is missing." if allowed else "."
     )
-    _refuse_rows(~np.isfinite(values).all(axis=1) & ~missing, flag, name, "NaN or infinity", cure)
+    _refuse_rows(~finite & ~missing, flag, name, "NaN or infinity", cure)
     return missing
 
 

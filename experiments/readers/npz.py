@@ -1,6 +1,5 @@
 """NumPy's `.npz`: named arrays with one row per sample."""
 
-import zipfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -10,11 +9,12 @@ import numpy as np
 from experiments.harness.errors import UserError, choices
 from experiments.readers.paths import reading
 from experiments.readers.source import Features, Source
+from sweep_jax.npz import OBJECTS, npz_array, npz_names
 
 
 def array_names(path: Path) -> list[str]:
-    with reading(path, "an .npz file"), zipfile.ZipFile(path) as archive:
-        return [name.removesuffix(".npy") for name in archive.namelist()]
+    with reading(path, "an .npz file"):
+        return npz_names(path)
 
 
 def read_npz(path: Path, wanted: list[tuple[str, str]]) -> list[np.ndarray]:
@@ -24,14 +24,11 @@ def read_npz(path: Path, wanted: list[tuple[str, str]]) -> list[np.ndarray]:
         matches = [name] if name in names else [n for n in names if n.strip().casefold() == name.casefold()]
         if len(matches) != 1:
             raise UserError(f"--{flag}: {path} has no array '{name}'. {choices(name, names)}")
-        with (
-            reading(f"array '{name}' of {path}", "numbers or text"),
-            np.load(path, allow_pickle=False) as file,
-        ):
+        with reading(f"array '{name}' of {path}", "numbers or text"):
             try:
-                array = np.asarray(file[matches[0]])
+                array = np.asarray(npz_array(path, matches[0], mapped=True))
             except ValueError as error:
-                if "allow_pickle" not in str(error):
+                if str(error) != OBJECTS:
                     raise
                 raise UserError(
                     f"Array '{name}' of {path} holds Python objects, and loading those can run code. "

@@ -13,6 +13,7 @@ import numpy as np
 
 from experiments.harness.errors import UserError
 from experiments.readers.paths import reading
+from sweep_jax import memory
 
 
 class _Type:
@@ -61,12 +62,22 @@ _ALLOWED: dict[str, Any] = {
 } | {f"builtins.{kind.__name__}": kind for kind in (dict, list, tuple, set, frozenset)}
 
 
-def _unwrapped(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key.decode() if isinstance(key, bytes) else key: _unwrapped(v) for key, v in value.items()}
-    if isinstance(value, list | tuple):
-        return [_unwrapped(item) for item in value]
-    return value.array if isinstance(value, _Array) else value
+def _unwrapped(root: Any) -> Any:
+    """Without the stand-ins. A container that the file names many times is converted once."""
+    done: dict[int, Any] = {}
+
+    def convert(value: Any) -> Any:
+        if not isinstance(value, dict | list | tuple):
+            return value.array if isinstance(value, _Array) else value
+        if id(value) not in done:
+            done[id(value)] = (
+                {key.decode() if isinstance(key, bytes) else key: convert(v) for key, v in value.items()}
+                if isinstance(value, dict)
+                else [convert(item) for item in value]
+            )
+        return done[id(value)]
+
+    return convert(root)
 
 
 def read_pickle(path: Path) -> Any:
@@ -82,6 +93,7 @@ def read_pickle(path: Path) -> Any:
                 )
             return _ALLOWED[known]
 
-    damage = pickle.UnpicklingError, TypeError, AttributeError, LookupError, OverflowError, RecursionError
+    memory.require(path.stat().st_size, f"Loading {path}", "Use a larger machine.")
+    damage = pickle.UnpicklingError, AttributeError, LookupError
     with reading(path, "a pickle", MemoryError, *damage), path.open("rb") as file:
         return _unwrapped(Unpickler(file, encoding="latin1").load())

@@ -1,5 +1,6 @@
 """From each clip's frames, however they are padded, to one clean array per modality."""
 
+import math
 import warnings
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -9,10 +10,9 @@ import numpy as np
 
 from experiments.harness.errors import UserError
 from mrlns_jax.frames import Frames
+from sweep_jax import memory
 
 Ragged = list[np.ndarray]  # T×D for each clip
-
-_MOST_BYTES = 2**37
 
 
 class Masked(NamedTuple):
@@ -99,10 +99,7 @@ def padded(
     found = {}
     for name, clips in group.items():
         shape = len(clips), max(map(len, clips)), clips[0].shape[1]
-        if 4 * np.prod(shape, dtype=float) > _MOST_BYTES:
-            raise UserError(
-                f"'{name}' would be padded to {shape}, which is over 128 GB. Shorten its longest clips."
-            )
+        memory.require(4 * math.prod(shape), f"'{name}', padded to {shape},", "Shorten its longest clips.")
         values, dirt, empty = np.zeros(shape, np.float32), np.zeros(len(ids), int), np.zeros(len(ids), bool)
         clips.reverse()
         for row, (start, length) in enumerate(zip(starts, lengths, strict=True)):

@@ -15,9 +15,11 @@ import pandas as pd
 
 from experiments.harness.errors import UserError, choices
 from experiments.readers.paths import reading
+from sweep_jax import memory
 
 SUFFIXES = (".csv", ".tsv", ".txt")
 
+_BYTES_PER_BYTE = 8  # of memory for the file's
 _SEPARATORS = "\t;|,"  # On a tie the first wins, since commas also stand in numbers.
 _MISSING = {"", "nan", "na", "n/a", "#n/a", "<na>", "null", "?"}
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
@@ -138,6 +140,7 @@ def _regularity(text: str, separator: str) -> int:
 
 def read_table(path: Path) -> Table:
     """The header is the first row that fills most of the columns. What stands above it is a title."""
+    memory.require(_BYTES_PER_BYTE * path.stat().st_size, f"The table {path}", "Save it with np.savez.")
     with reading(path, "a table in UTF-8", csv.Error):
         text = path.read_text("utf-8-sig")
         rows = _rows(text, max(_SEPARATORS, key=lambda separator: _regularity(text, separator)))

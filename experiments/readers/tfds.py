@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from experiments.harness.errors import UserError
+from experiments.harness.errors import UserError, first_line
 from experiments.readers.images import stacked
 from experiments.readers.labelled import SPLITS
 from experiments.readers.source import Features, Source
@@ -25,15 +25,14 @@ class Dataset(Source):
                 "tfds:NAME needs the `tfds` extra: run `pip install '.[tfds]'` in a clone."
             ) from error
         self.where, self._id, self._size, self._tfds = f"tfds:{name}", id_name, image_size, tfds
-        tfds.core.utils.gcs_utils._is_gcs_disabled = (
-            True  # It would ask Google's storage for a prepared copy.
-        )
+        # It would ask Google's storage for a prepared copy.
+        tfds.core.utils.gcs_utils._is_gcs_disabled = True
         try:
             with contextlib.redirect_stdout(sys.stderr):
                 config = {"download_config": tfds.download.DownloadConfig(try_download_gcs=False)}
                 parts = tfds.data_source(name, download_and_prepare_kwargs=config)
         except Exception as error:  # Each data set's builder fails in its own way.
-            reason = str(error).strip().partition("\n")[0].rstrip(".:")
+            reason = first_line(error)
             raise UserError(f"--data: cannot load {self.where} ({reason}). Check its name.") from error
         self._parts = {part: rows for part, rows in parts.items() if part in SPLITS} or parts
         info = next(iter(parts.values())).dataset_info

@@ -1,7 +1,6 @@
 """UTKFace: images whose names hold their labels, as `age_sex_race_timestamp.jpg`."""
 
 import hashlib
-import io
 import re
 import zlib
 from collections import defaultdict
@@ -9,10 +8,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import ImageOps
 
 from experiments.harness.errors import UserError
-from experiments.readers.paths import members, reading
+from experiments.readers.images import decoded
+from experiments.readers.paths import members
 
 _IMAGE = re.compile(r"(jpe?g|png)\s*$", re.IGNORECASE)
 _LABELS = re.compile(r"\s*\d+_([01])_([0-4])_\d")
@@ -38,11 +38,7 @@ def read_utkface(path: Path, size: int) -> Faces:
         if not (labels := _LABELS.match(file.name)):
             malformed += 1
             continue
-        with (
-            reading(file, "an image", Image.DecompressionBombError),
-            Image.open(io.BytesIO(contents)) as opened,
-        ):
-            image = opened.convert("RGB")
+        image = decoded(file, contents).convert("RGB")
         small = np.asarray(ImageOps.fit(image, (size, size)))
         copies[hashlib.sha256(image.tobytes()).digest()].append(
             (file.name, int(labels[1]), int(labels[2]), small, zlib.crc32(contents))

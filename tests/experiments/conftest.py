@@ -1,6 +1,12 @@
 import io
+import os
+import signal
 import struct
+import subprocess
 import sys
+import sysconfig
+import time
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -54,6 +60,71 @@ class Shell:
 def shell(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     return Shell(capsys)
+
+
+class Process(subprocess.Popen):
+    """An installed binary on two CPU devices, with the run folder `run`. Keywords set its environment."""
+
+    def __init__(self, command, memory_bytes=None, file_bytes=None, unprivileged=False, **environment):
+        name, *flags = command.split()
+        limits = {"data": memory_bytes, "fsize": file_bytes}
+        before = [f"--{kind}={limit}" for kind, limit in limits.items() if limit]
+        before = ["prlimit", *before] if before else []
+        if unprivileged and os.geteuid() == 0:  # Otherwise root writes anywhere.
+            before += ["setpriv", "--bounding-set=-dac_override"]
+        environment = {
+            "JAX_PLATFORMS": "cpu",
+            "JAX_NUM_CPU_DEVICES": 2,
+            "OPENBLAS_NUM_THREADS": 2,
+        } | environment
+        super().__init__(
+            [*before, Path(sysconfig.get_path("scripts"), name), "--workdir=run", *flags],
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            encoding="utf-8",
+            env=os.environ | {key: str(value) for key, value in environment.items()},
+        )
+        self.text = None
+
+    def status(self):
+        if self.text is None:
+            self.text = self.communicate(timeout=600)[0]
+        return self.returncode
+
+    def wait_for(self, condition):
+        deadline = time.monotonic() + 600
+        while not condition():
+            assert self.poll() is None, (self.status(), self.text)
+            assert time.monotonic() < deadline
+            time.sleep(0.003)
+
+    @staticmethod
+    def epochs_logged():
+        path = Path("run/metrics.csv")
+        lines = path.read_text().splitlines()[1:] if path.exists() else []
+        return max((int(line.split(",")[3]) for line in lines if line.count(",") == 5), default=0)
+
+
+@pytest.fixture
+def start(tmp_path, monkeypatch):
+    """Starts a `Process` in an empty folder. None outlives the test."""
+    monkeypatch.chdir(tmp_path)
+    started = []
+    # A shell's background jobs ignore Ctrl-C, and would pass that on.
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield lambda *arguments, **options: started.append(Process(*arguments, **options)) or started[-1]
+    signal.signal(signal.SIGINT, handler)
+    for process in started:
+        process.kill()
+        process.status()
+
+
+@pytest.fixture
+def rows_file(tmp_path):
+    """`a` shows the label of three classes, and `b` is noise."""
+    rng, label = np.random.default_rng(0), np.arange(120) % 3
+    a, b = np.eye(3)[label] + rng.normal(0, 0.5, (120, 3)), rng.normal(size=(120, 2))
+    np.savez(tmp_path / "rows.npz", a=a, b=b, label=label)
 
 
 @pytest.fixture

@@ -1,0 +1,93 @@
+"""The one pass that both binaries make: settings → checked arrays → runs → tidy results → report."""
+
+import contextlib
+import importlib.util
+import pkgutil
+import warnings
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+
+import jax
+
+from experiments.harness import flags
+from experiments.harness.errors import UserError
+from experiments.harness.folder import RunFolder
+from experiments.harness.metrics_log import MetricsLog
+from experiments.harness.outcome import evaluate
+from experiments.harness.predict import predict
+from experiments.harness.report import write_report
+from experiments.harness.selection import best_runs
+from experiments.harness.settings import Binary, Settings
+from experiments.harness.study import Study, Trained
+from experiments.harness.training import Training
+from sweep_jax.hosts import Hosts
+
+
+def carry_out(binary: Binary, command: flags.Command) -> list[str]:
+    """Returns a message for each run that diverged."""
+    if command.tensorboard and not importlib.util.find_spec("tensorboardX"):
+        raise UserError(
+            "--tensorboard needs the `tensorboard` extra: run `pip install '.[tensorboard]'` in a clone."
+        )
+    if command.output and command.mode != "predict":
+        raise UserError("--output is for --mode=predict. A run's results go to --workdir.")
+    if command.mode == "train":
+        return _train(flags.resolve(binary, command.given), command)
+    if command.workdir is None:
+        raise UserError(f"--mode={command.mode} needs the --workdir of a trained run.")
+    if command.placement.distributed:
+        raise UserError(f"--mode={command.mode} runs on one host. Leave out --cluster and --coordinator.")
+    folder = RunFolder(command.workdir)
+    if command.mode == "predict":
+        print(predict(binary, command, folder))
+        return []
+    study = _study(folder.settings_to_evaluate(binary, dict(command.given), "eval"))
+    with folder.opened(study), contextlib.closing(MetricsLog(folder, tensorboard=False)) as log:
+        return _report(study, folder, Training(study, folder.checkpoints, {}).runs(False, log), log, False)
+
+
+def _train(asked: Settings, command: flags.Command) -> list[str]:
+    """Of several hosts, the first alone opens the folder, scores and reports."""
+    placement, folder = command.placement.join(), RunFolder(command.workdir or Path("runs", asked.experiment))
+    hosts = Hosts.of(placement["devices"])
+    own = (folder.settings_to_train(asked) if hosts.first else asked).values
+    methods, seeds = hosts.value_of_first([own["methods"], own["seeds"]])
+    study = _study(replace(asked, values={**own, "methods": tuple(methods), "seeds": seeds}))
+    shared = flags.as_flags(study.settings) | {"data": study.fingerprint, "shard": command.placement.shard}
+    if odd := [name for name, value in hosts.value_of_first(shared).items() if shared.get(name) != value]:
+        raise UserError(f"--{odd[0]} differs from the first host's. Give every host the same.")
+    training = Training(study, folder.checkpoints, placement)
+    training.check()
+    if not hosts.first:
+        list(training.runs(True, lambda *_: None))
+        jax.distributed.shutdown()
+        return []
+    with folder.opened(study), contextlib.closing(MetricsLog(folder, command.tensorboard)) as log:
+        runs: Iterable[tuple[str, list[Trained]]] = training.runs(True, log)
+        if command.placement.distributed:  # The others need not wait for the scoring.
+            runs = list(runs)
+            jax.distributed.shutdown()
+        return _report(study, folder, runs, log, True)
+
+
+def _study(settings: Settings) -> Study:
+    with warnings.catch_warnings(record=True) as dirt:
+        study = pkgutil.resolve_name(settings.binary.experiments[settings.experiment].study)(settings)
+    for warning in dirt:
+        warnings.warn(warning.message, stacklevel=1)
+        study.notes.append(f"In the data: {warning.message}")
+    return study
+
+
+def _report(
+    study: Study, folder: RunFolder, runs: Iterable[tuple[str, list[Trained]]], log: MetricsLog, reuse: bool
+) -> list[str]:
+    outcome = evaluate(study, folder, runs, log, reuse)
+    if study.settings.binary.experiments[study.settings.experiment].predictor:
+        folder.export(study, best_runs(study, outcome.results, outcome.sound))
+    print(write_report(study, outcome, folder))
+    print(f"Report: {folder.path / 'report.html'}")
+    for message in study.warnings(outcome.results):
+        warnings.warn(message, stacklevel=1)
+    return outcome.failures
