@@ -1,3 +1,4 @@
+import importlib.util
 import itertools.util
 import runpy
 from pathlib import Path
