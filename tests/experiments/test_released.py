@@ -1,0 +1,68 @@
+"""What was released keeps working. `tests/released/record.py` made the record, which is never rewritten."""
+
+import json
+import runpy
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from mrlns_jax import MRLNSClassifier, MRLNSRegressor
+from nested_vae_jax import NestedVAE
+from sweep_jax import CheckpointError
+
+RELEASED = Path(__file__).parents[1] / "released"
+RECORD = runpy.run_path(str(RELEASED / "record.py"))
+ESTIMATORS = MRLNSClassifier, MRLNSRegressor, NestedVAE
+
+
+@pytest.fixture(params=["format_1"])
+def released(request, shell):
+    shutil.copytree(RELEASED / request.param, ".", dirs_exist_ok=True)
+
+
+def assert_close(found, expected):
+    assert set(found) == set(expected)
+    for name in expected:
+        if expected[name].dtype.kind == "f":
+            np.testing.assert_allclose(found[name], expected[name], rtol=1e-3, atol=1e-4, err_msg=name)
+        else:
+            np.testing.assert_array_equal(found[name], expected[name], err_msg=name)
+
+
+def test_no_public_name_argument_or_flag_has_disappeared_and_each_new_one_is_recorded():
+    recorded, present = set(RECORD["SURFACE"].read_text().splitlines()), RECORD["surface"]()
+    assert not recorded - present
+    assert not present - recorded, "If these are meant to be public, run tests/released/record.py."
+
+
+def test_saved_estimators_predict_the_same(released):
+    models = [kind.load(f"{kind.__name__}.npz") for kind in ESTIMATORS]
+    assert_close(RECORD["outputs"](*models), np.load("expected.npz"))
+
+
+@pytest.mark.parametrize("folder", RECORD["RUNS"])
+def test_a_run_folder_predicts_and_scores_the_same_and_takes_another_seed(folder, released, shell):
+    command, expected = f"{RECORD['RUNS'][folder][0].name} --workdir={folder}", shell.results(folder)
+    for model in Path(folder).glob("models/*.npz"):
+        shell(f"{command} --mode=predict --data=rows.npz --methods={model.stem} --output=now.npz")
+        assert_close(np.load("now.npz"), np.load(Path("predicted", folder, model.name)))
+    trained = {path: path.read_bytes() for path in Path(folder).glob("checkpoints/*/**/*") if path.is_file()}
+    Path(folder, "results.csv").unlink()  # So that the scores come from the checkpoints.
+    seeds = 2 if folder == "synthetic" else 1
+    shell(f"{command} --flagfile={folder}/config.flags --seeds={seeds}")
+    found = shell.results(folder)
+    pd.testing.assert_series_equal(found[expected.index], expected, atol=1e-3)
+    assert len(found) >= seeds * len(expected)
+    assert all(path.read_bytes() == contents for path, contents in trained.items())
+
+
+@pytest.mark.parametrize("kind", ESTIMATORS)
+def test_a_saved_estimator_of_a_newer_format_is_refused(kind, released):
+    arrays = dict(np.load(f"{kind.__name__}.npz"))
+    description = json.loads(arrays["description.json"].item()) | {"format": 99}
+    np.savez("newer.npz", **arrays | {"description.json": json.dumps(description).encode()})
+    with pytest.raises(CheckpointError, match=r"newer\.npz has format 99\. Upgrade"):
+        kind.load("newer.npz")
