@@ -24,7 +24,7 @@ def _over_tiles(add: Callable[[Array, Array, Array], Array], start: Array, real:
 
 
 def _rows(x: Array, rows: Array) -> Array:
-    return x.at[rows].get(mode="promise_in_bounds")
+    return jnp.asarray(x).at[rows].get(mode="promise_in_bounds")
 
 
 @jax.custom_vjp

@@ -12,7 +12,8 @@ from sweep_jax.feed import Feed
 from sweep_jax.runs import Tree
 from sweep_jax.step import Inputs, Progress, Trainer
 
-_CHUNK_SECONDS = 2.0
+# Each call has its working memory mapped anew, which for a large model on a CPU takes half a second.
+_CHUNK_SECONDS = 5.0
 
 
 @functools.lru_cache(4)

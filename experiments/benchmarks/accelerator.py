@@ -42,7 +42,7 @@ def main() -> int:
         for precision, gap in disagreements(work).items():
             agree &= (close := gap < _TOLERANCES[precision])
             print(f"{work.model}, {precision}: {gap:.1e} from the CPU, {'agrees' if close else 'DISAGREES'}")
-    print(speed.table(_ROWS, rounds=3, deadline=deadline))
+    print(speed.table(_ROWS, deadline=deadline))
     return 0 if agree else 1
 
 

@@ -146,7 +146,7 @@ def correlation(rounds: int) -> dict[str, str]:
     }
 
 
-def table(rows: Sequence[str], rounds: int = 5, deadline: float = math.inf) -> str:
+def table(rows: Sequence[str], rounds: int = 3, deadline: float = math.inf) -> str:
     """Rows that would begin after the `deadline`, on the monotonic clock, are left out and named."""
     peak, lines = peak_flops(), list[dict[str, str]]()
     with workers() as torch:
