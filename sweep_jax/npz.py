@@ -21,11 +21,21 @@ DAMAGE = (
 OBJECTS = "it holds Python objects"
 
 _MAPPED_BYTES = 2**26
+_ENTRY_START = b"PK\1\2"
+
+
+def zip_entries(archive: zipfile.ZipFile) -> list[zipfile.ZipInfo]:
+    """The list of contents has no checksum, so damage there could rename a member or swallow the next."""
+    for entry in archive.infolist():
+        archive.open(entry).close()  # This compares the name with that in the member's own header.
+        if _ENTRY_START in entry.extra + entry.comment:
+            raise zipfile.BadZipFile("its list of contents is damaged")
+    return archive.infolist()
 
 
 def npz_names(path: Path) -> list[str]:
     with zipfile.ZipFile(path) as archive:
-        return [name.removesuffix(".npy") for name in archive.namelist()]
+        return [entry.filename.removesuffix(".npy") for entry in zip_entries(archive)]
 
 
 def npz_array(path: Path, name: str, mapped: bool = False) -> np.ndarray:

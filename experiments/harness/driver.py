@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Sequence
 
 import jax
+from absl import logging
 
 from experiments.harness import flags, machine
 from experiments.harness.errors import UserError, first_line
@@ -24,6 +25,7 @@ def _interrupt(number: int, _: object) -> None:
 
 def main(binary: Binary) -> int:
     signal.signal(signal.SIGTERM, _interrupt)
+    logging.set_verbosity(logging.FATAL)  # Orbax logs a traceback for each error that it also raises.
     machine.use_every_core()
     machine.keep_compiled_programs()
     if isinstance(sys.stdout, io.TextIOWrapper):

@@ -59,6 +59,7 @@ def _train(asked: Settings, command: flags.Command) -> list[str]:
         raise UserError(f"--{odd[0]} differs from the first host's. Give every host the same.")
     training = Training(study, folder.checkpoints, placement)
     training.check()
+    hosts.largest(0)  # The folder is made only once every host has passed these checks.
     if not hosts.first:
         list(training.runs(True, lambda *_: None))
         jax.distributed.shutdown()

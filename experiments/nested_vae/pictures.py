@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
 
 from experiments.harness.plots import against_folds, panels
@@ -18,6 +19,14 @@ _DECODINGS = {
     "reconstruction": "Inputs that were not trained on, and each method's reconstruction of them.",
     "shared": "What the shared code alone decodes to: a method's guess at the partner of the input on top.",
 }
+
+
+def _legend(axis: Axes, names: Sequence[str]) -> None:
+    """The names are set afterwards, since Matplotlib would drop one that starts with an underscore."""
+    dots = [axis.scatter([], [], c=f"C{value}", s=20, label="dot") for value in range(len(names))]
+    legend = axis.legend(handles=dots, loc="center left", bbox_to_anchor=(1, 0.5), handletextpad=0)
+    for text, name in zip(legend.get_texts(), names, strict=True):
+        text.set_text(name)
 
 
 def umap(codes: Mapping[str, np.ndarray], labels: Sequence[tuple[np.ndarray, Sequence[str]]]) -> Picture:
@@ -43,9 +52,7 @@ def umap(codes: Mapping[str, np.ndarray], labels: Sequence[tuple[np.ndarray, Seq
                     points[:, 0], points[:, 1], c=[f"C{value}" for value in label], s=4, linewidths=0
                 )
                 axis.set(title=f"{method}, by {kind}", xticks=[], yticks=[])
-                for value, name in enumerate(names[:10]):
-                    axis.scatter([], [], c=f"C{value}", s=20, label=name)
-                axis.legend(loc="center left", bbox_to_anchor=(1, 0.5), handletextpad=0)
+                _legend(axis, names[:10])
     caption = "UMAP of unseen inputs' codes, jittered. A good code parts the classes and mixes the domains."
     return Picture("umap", caption, figure)
 

@@ -10,7 +10,7 @@ from pathlib import Path, PurePath, PurePosixPath
 
 from experiments.harness.errors import UserError, first_line
 from sweep_jax import memory
-from sweep_jax.npz import DAMAGE
+from sweep_jax.npz import DAMAGE, zip_entries
 
 _MOST_BYTES = 2**31  # of one file in a folder or archive, unpacked
 _BLOCK_BYTES = 2**24
@@ -28,7 +28,7 @@ def existing(data: str, expected: str) -> Path:
 @contextlib.contextmanager
 def reading(name: object, expected: str, *errors: type[Exception]) -> Iterator[None]:
     """Turns a failure to decode into a message that names the file."""
-    damage = (*DAMAGE, tarfile.TarError, *errors)
+    damage: tuple[type[Exception], ...] = (*DAMAGE, tarfile.TarError, *errors)
     try:
         yield
     except damage as error:
@@ -91,7 +91,7 @@ def members(path: Path, wanted: Callable[[str], object]) -> Iterator[tuple[PureP
                     yield checked(file.relative_to(path).as_posix(), file.stat().st_size), file.read_bytes()
         elif path.suffix.casefold() == ".zip":
             with zipfile.ZipFile(path) as archive:
-                for entry in archive.infolist():
+                for entry in zip_entries(archive):
                     if keep(entry.filename) and not entry.is_dir():
                         name = checked(entry.filename, entry.file_size)
                         with reading(name, "a member of a zip archive"), archive.open(entry) as packed:

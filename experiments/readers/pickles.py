@@ -83,7 +83,11 @@ def _unwrapped(root: Any) -> Any:
 def read_pickle(path: Path) -> Any:
     """Arrays are read-only views of the file's bytes."""
 
-    class Unpickler(pickle.Unpickler):
+    # The unpickler in C fills as much memory as a damaged index declares. This one would for a byte array.
+    class Unpickler(pickle._Unpickler):
+        dispatch = pickle._Unpickler.dispatch.copy()
+        dispatch[pickle.BYTEARRAY8[0]] = dispatch[pickle.BINBYTES8[0]]
+
         def find_class(self, module: str, name: str) -> Any:
             known = f"{module}.{name}".replace("._core.", ".core.").replace("__builtin__", "builtins")
             if known not in _ALLOWED:

@@ -48,7 +48,7 @@ def test_digits_are_disjoint_and_the_held_out_angle_is_never_in_a_training_pair(
     digits = study(experiment="rotated_mnist", preset="paper")
     cases = digits.cases("nested_vae")
     assert {case.fold["held_out"] for case in cases} == set(ANGLES)
-    for case, run in zip(cases, digits.sweep("nested_vae", cases)[1], strict=True):
+    for case, run in zip(cases, digits.sweep("nested_vae", cases, {})[1], strict=True):
         first, second = (
             np.concatenate([run.batches(epoch) for epoch in range(3)]).swapaxes(0, 1).reshape(2, -1)
         )

@@ -72,8 +72,7 @@ def test_an_interrupted_command_goes_on_to_the_same_results(shell, monkeypatch):
 
     with monkeypatch.context() as patch:
         patch.setattr(loop.Checkpoint, "write", write_then_stop)
-        patch.setitem(loop.Sweep.__init__.__kwdefaults__, "checkpoint_seconds", 0)
-        assert "same command" in shell(TINY, status=130).err
+        assert "same command" in shell(f"{TINY} --checkpoint_seconds=0", status=130).err
     shell.refused("mrlns --mode=eval", "Finish the training")
     shell(TINY)(TINY + " --workdir=unbroken")
     pd.testing.assert_series_equal(shell.results(), shell.results("unbroken"), check_exact=True)

@@ -1,5 +1,5 @@
 import importlib.util
-import itertools.util
+import itertools
 import runpy
 from pathlib import Path
 
@@ -24,6 +24,19 @@ def test_distance_correlation_against_dcor():
     a, b = np.random.default_rng(0).integers(3, size=(2, 200))  # Vectors with ties.
     expected = dcor.distance_correlation(1.0 * a, 1.0 * (a + b))
     assert distance_correlation(a, a + b) == pytest.approx(expected, abs=1e-4)
+
+
+@given(st.lists(st.tuples(*[st.integers(-40, 40).map(lambda n: n / 10)] * 2), min_size=1, max_size=20))
+def test_sentiment_metrics_are_bounded_blind_to_order_and_perfect_on_the_labels(pairs):
+    guess, truth = np.transpose(pairs)
+    scores = sentiment_metrics(guess, truth)
+    assert sentiment_metrics(guess[::-1], truth[::-1]) == pytest.approx(scores, nan_ok=True)
+    assert sentiment_metrics(truth, guess)["mae"] == scores.pop("mae") >= 0
+    assert not abs(scores.pop("corr")) > 1
+    assert scores["acc7"] <= scores["acc5"]
+    assert not any(value < 0 or value > 1 for value in scores.values())
+    perfect = sentiment_metrics(truth, truth)
+    assert (perfect["mae"], perfect["acc7"], perfect["f1_has_zero"]) == (0, 1, 1)
 
 
 @given(st.integers(0, 99), st.floats(1e-6, 1e6), st.floats(-50, 50))
