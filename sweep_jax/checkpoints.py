@@ -1,6 +1,7 @@
 """Orbax checkpoints: a numbered folder per group of runs, and in it one folder per saved step."""
 
 import math
+import os
 import re
 import zlib
 from dataclasses import dataclass
@@ -71,8 +72,9 @@ class Checkpoint:
             with _manager(self.directory, writes=True) as manager:
                 manager.save(self.step, args=contents, force=True)
         except (OSError, ValueError) as error:  # TensorStore reports the system's errors as the second.
-            found = re.search(r"OS error \d+: (?:E[A-Z]+ )?([^\]]+)", str(error))
-            reason = found[1] if found else getattr(error, "strerror", None) or str(error).partition("\n")[0]
+            found = re.search(r"os_error_code='(\d+)'", str(error))
+            code = int(found[1]) if found else getattr(error, "errno", None)
+            reason = os.strerror(code) if code else str(error).partition("\n")[0]
             raise CheckpointError(
                 f"Cannot save a checkpoint in {self.directory} ({reason}). Earlier ones are kept: make room "
                 "or allow writing, and training goes on from them."

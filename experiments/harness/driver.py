@@ -6,6 +6,7 @@ import signal
 import sys
 import warnings
 from collections.abc import Sequence
+from typing import Any
 
 import jax
 from absl import logging
@@ -23,9 +24,16 @@ def _interrupt(number: int, _: object) -> None:
     raise KeyboardInterrupt(number)
 
 
+def _unless_late_write(unraisable: Any) -> None:
+    """After a save has failed, its other writes end with nobody waiting for them."""
+    if str(unraisable.exc_value) != "Event loop is closed":
+        sys.__unraisablehook__(unraisable)
+
+
 def main(binary: Binary) -> int:
     signal.signal(signal.SIGTERM, _interrupt)
     logging.set_verbosity(logging.FATAL)  # Orbax logs a traceback for each error that it also raises.
+    sys.unraisablehook = _unless_late_write
     machine.use_every_core()
     machine.keep_compiled_programs()
     if isinstance(sys.stdout, io.TextIOWrapper):

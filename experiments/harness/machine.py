@@ -1,5 +1,6 @@
 """The JAX settings of a binary's process. The packages themselves change none."""
 
+import contextlib
 import os
 
 import jax
@@ -22,6 +23,11 @@ def use_every_core() -> None:
 def keep_compiled_programs() -> None:
     """On disk, so that a second start is quick."""
     if not jax.config.values["jax_compilation_cache_dir"]:
-        jax.config.update("jax_compilation_cache_dir", str(cache_folder("compiled")))
+        # JAX writes an entry and then its time. One that a kill or a full disk cut short would stay for good.
+        for entry in (folder := cache_folder("compiled")).glob("*-cache"):
+            if not entry.with_name(entry.name.removesuffix("cache") + "atime").exists():
+                with contextlib.suppress(OSError):
+                    entry.unlink()
+        jax.config.update("jax_compilation_cache_dir", str(folder))
         jax.config.update("jax_compilation_cache_max_size", _CACHE_BYTES)
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
