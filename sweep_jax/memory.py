@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import jax
-from jax.extend.core import Jaxpr, jaxprs_in_params
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn
 
 from sweep_jax.runs import Tree
 
@@ -39,9 +39,15 @@ def tree_bytes(tree: Tree) -> int:
     return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
 
 
+def inner_jaxprs(equation: JaxprEqn) -> list[Jaxpr]:
+    """The computations that an equation calls, such as a loop's body or a condition's branches."""
+    held = (v for value in equation.params.values() for v in (value if isinstance(value, tuple) else [value]))
+    return [v.jaxpr if isinstance(v, ClosedJaxpr) else v for v in held if isinstance(v, Jaxpr | ClosedJaxpr)]
+
+
 def _values(jaxpr: Jaxpr) -> Iterator[tuple[str, int]]:
     for equation in jaxpr.eqns:
-        if inner := list(jaxprs_in_params(equation.params)):
+        if inner := inner_jaxprs(equation):
             for each in inner:
                 yield from _values(each)
         else:

@@ -15,13 +15,14 @@ import jax
 import joblib
 import numpy as np
 import pandas as pd
-from jax.extend.core import Jaxpr, jaxprs_in_params
+from jax.extend.core import Jaxpr
 
 from experiments.benchmarks.workers import Workers, workers
 from experiments.benchmarks.workloads import WORKLOADS, Workload
 from experiments.harness.machine import use_every_core
 from mrlns_jax import distance_correlation
 from sweep_jax import Sweep
+from sweep_jax.memory import inner_jaxprs
 
 ROWS = (*WORKLOADS, "dcor")
 
@@ -53,7 +54,7 @@ def matrix_flops(jaxpr: Jaxpr) -> int:
                 * math.prod(out)
                 * math.prod(left[axis] for axis in equation.params["dimension_numbers"][0][0])
             )
-        inner = max(map(matrix_flops, jaxprs_in_params(equation.params)), default=0)
+        inner = max(map(matrix_flops, inner_jaxprs(equation)), default=0)
         total += inner * (equation.params["length"] if equation.primitive.name == "scan" else 1)
     return total
 
@@ -118,7 +119,7 @@ def training(name: str, torch: Workers, peak: float, rounds: int) -> Iterator[di
             "row": name,
             "peer": peer,
             "ours, ms": f"{1e3 * ours:.3g}",
-            "peer, ms (threads)": f"{1e3 * min(alone):.3g} ({threads[np.argmin(alone)]})",
+            "peer, ms (threads)": f"{1e3 * min(alone):.4g} ({threads[np.argmin(alone)]})",
             "ratio (range)": f"{min(alone) / ours:.2f} ({ratios.min():.2f}–{ratios.max():.2f})",
             "a process per core": f"{parallel / ours:.2f}" if on_cpu else "",
             "share of peak": "" if work.padded else f"{flops / ours / peak:.0%}",
