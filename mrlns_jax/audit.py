@@ -37,6 +37,17 @@ def _means(inputs: list[Modality]) -> Tree:
     return [(pooled(x), padding(x) if isinstance(x, Frames) else x) for x in inputs]
 
 
+def _overall_means(inference: Inference, weights: Weights, inputs: Tree, rows: np.ndarray) -> Tree:
+    """Summed a block at a time, since a vector's own means are as large as the data."""
+    size, sums = block_size(inputs), []
+    for first in range(0, len(rows), size):
+        own = rows[first : first + size]
+        means = jax.device_get(_means(inference.encoded(weights, inputs, np.resize(own, size))))
+        sums.append(jax.tree.map(lambda x, count=len(own): x[:count].sum(axis=0, dtype=float), means))
+        sums = [jax.tree.map(lambda *parts: sum(parts), *sums)]
+    return jax.tree.map(lambda total: np.float32(total / len(rows)), sums[0])
+
+
 @jax.jit
 def _blank(inputs: list[Modality], means: Tree) -> list[Modality]:
     return [
@@ -50,8 +61,7 @@ def _blank(inputs: list[Modality], means: Tree) -> list[Modality]:
 def ablations(inference: Inference, weights: Weights, inputs: Tree, rows: np.ndarray) -> Ablations:
     """A removed modality is replaced by its mean over these rows, and a shuffled one by another row's."""
     weights = jax.device_put(exported(weights))
-    sums = inference.apply(lambda _, block: _means(block), weights, inputs, rows)
-    means = jax.tree.map(lambda values: values.mean(axis=0), sums)
+    means = _overall_means(inference, weights, inputs, rows)
     order = np.random.default_rng(0).permutation(len(rows))
     donors = rows[np.roll(order, 1)[np.argsort(order)]]
 
