@@ -38,7 +38,9 @@ _shared_builder = functools.lru_cache(8)(_builder)
 
 
 def _numbered(name: str, labels: Any, x: np.ndarray) -> np.ndarray:
-    numbers = pd.factorize(column_or_1d(labels, input_name=name), sort=True)[0]
+    if np.shape(labels)[1:] not in ((), (1,)):
+        raise ValueError(f"{name} needs one label for each row, not an array of shape {np.shape(labels)}.")
+    numbers = pd.factorize(column_or_1d(labels), sort=True)[0]
     check_consistent_length(x, numbers)
     if (numbers < 0).any():
         raise ValueError(f"{name} has a missing label (NaN) in row {numbers.argmin()}.")
