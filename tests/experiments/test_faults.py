@@ -130,8 +130,8 @@ def test_signals_save_and_every_fault_on_the_way_to_the_end_loses_nothing(start,
     refused("holds other files", command=f"{LONG} --workdir=.")
 
     newest = Path("run/checkpoints/net/0", str(saved()[-1]))
-    largest = max((path for path in newest.rglob("d/*") if path.is_file()), key=os.path.getsize)
-    largest.write_bytes(largest.read_bytes()[:-50])
+    for path in newest.rglob("d/*"):  # Which of them holds the weights depends on Orbax's version.
+        path.write_bytes(path.read_bytes()[:-50])
     refused(str(newest), "delete it to train on from the one before")
     shutil.rmtree(newest)
     assert start(LONG).status() == 0
