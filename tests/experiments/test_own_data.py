@@ -124,7 +124,8 @@ def test_tables_are_joined_by_id_and_a_sample_may_lack_one(shell):
 def test_a_sweep_of_any_number_streams_its_curves_and_the_report_opens_with_the_best_on_validation(shell):
     TABLE.to_csv("t.csv")
     flags = "--methods=net --epochs=1,30 --learning_rate=1e-9,0.02 --hidden=8 --input_dropout=0 --tensorboard"
-    results = shell(f"{MRLNS} --data=t.csv --modalities=a,b {flags}").results()
+    # At the lower rate only rounding moves the validation error, and it must not decide when a run stops.
+    results = shell(f"{MRLNS} --data=t.csv --modalities=a,b {flags} --patience=30").results()
     assert len(results.xs("accuracy", level="metric")) == 4
     assert shell.out.split("\n\n")[1].startswith(
         "net with epochs=30, learning_rate=0.02 does best on validation data"
