@@ -43,7 +43,7 @@ def _overall_means(inference: Inference, weights: Weights, inputs: Tree, rows: n
     for first in range(0, len(rows), size):
         own = rows[first : first + size]
         means = jax.device_get(_means(inference.encoded(weights, inputs, np.resize(own, size))))
-        sums.append(jax.tree.map(lambda x, count=len(own): x[:count].sum(axis=0, dtype=float), means))
+        sums.append(jax.tree.map(lambda x, own=own: x[: len(own)].sum(axis=0, dtype=float), means))
         sums = [jax.tree.map(lambda *parts: sum(parts), *sums)]
     return jax.tree.map(lambda total: np.float32(total / len(rows)), sums[0])
 
