@@ -28,7 +28,7 @@ def call(program: str, *arguments: str) -> None:
 def install(requirement: str) -> None:
     if not any(SCRIPTS.glob("pip*")):
         venv.create(SCRIPTS.parent, with_pip=True)
-    call("python", "-m", "pip", "install", "--quiet", "--no-compile", "--editable", requirement)
+    call("python", "-m", "pip", "install", "--quiet", "--editable", requirement)
 
 
 def main(arguments: list[str]) -> None:

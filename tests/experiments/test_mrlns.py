@@ -102,6 +102,7 @@ def test_a_random_split_is_disjoint_whole_and_stratified():
     assert [np.bincount(strata[rows]).tolist() for rows in parts] == [[126, 14], [27, 3], [27, 3]]
 
 
+@pytest.mark.slow
 def test_mrlns_beats_ridge_on_real_mosi(shell, real_data):
     data = real_data / "mosi" / "mosi_utterance.npz"
     command = f"mrlns --experiment=custom --data={data} --modalities=text_glove,audio --label=label"

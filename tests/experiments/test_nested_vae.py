@@ -209,6 +209,7 @@ def test_the_quick_preset_on_real_digits(shell):
     assert means["nested_vae", "change_accuracy"] > means["beta_vae", "change_accuracy"]
 
 
+@pytest.mark.slow
 def test_nested_vae_plus_on_real_adult(shell, real_data):
     means = shell(
         f"nested-vae --experiment=adult --data={real_data / 'adult'} --methods=nested_vae_plus"

@@ -160,6 +160,7 @@ def test_new_rows_must_have_the_training_modalities(fitted):
         fitted.predict(VIEWS | {"noise": VIEWS["sound"]})
 
 
+@pytest.mark.slow
 def test_the_defaults_on_mfeats_six_real_views(real_data):
     views = dict(np.load(real_data / "mfeat" / "uci_mfeat.npz"))
     labels, test = views.pop("label"), np.arange(2000) % 5 == 0
