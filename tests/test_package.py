@@ -51,7 +51,7 @@ def test_every_public_name_loads_and_is_documented(package):
         assert f"`{name}" in manual
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.slow)])
 def test_installed_outside_the_checkout(source, tmp_path):
     copy, site, project = tmp_path / "copy", tmp_path / "site", tmp_path / "project"
     for package in MAY_IMPORT:

@@ -12,6 +12,7 @@ from mrlns_jax.model import Model, exported
 from mrlns_jax.target import Target
 
 NAMES = [*BACKBONES, *(name for name in BASELINES if name != "linear")]
+LARGE = {"dmd", "misa", "tfn", "mfm", "graph_mfn", "raven"}
 KEY = jax.random.key(0)
 
 
@@ -25,7 +26,9 @@ def model_of(name):
     return Model(name, Config(), Target("regression"))
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=pytest.mark.slow) if name in LARGE else name for name in NAMES]
+)
 def test_every_weight_gets_a_gradient_and_a_small_real_batch_is_over_fitted(name, real_data):
     clips, rows = np.load(real_data / "mosi" / "mosi_valid_word_aligned.npz"), np.arange(0, 229, 29)
     lengths = np.minimum(clips["lengths"][rows], 7).astype("i4")
