@@ -176,6 +176,8 @@ def test_a_data_set_with_tfds(shell, tmp_path, monkeypatch):
 
     class Stripes(tfds.core.GeneratorBasedBuilder):
         VERSION = tfds.core.Version("1.0.0")
+        # On Python 3.11, tensorflow-datasets cannot find these for a class in a namespace package.
+        code_path, pkg_dir_path = None, tfds.core.Path(tmp_path)
 
         def _info(self):
             features = {
