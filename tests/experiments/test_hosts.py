@@ -52,6 +52,7 @@ def test_two_processes_match_one_and_their_checkpoint_resumes_on_two_and_on_one(
         pd.testing.assert_series_equal(shell.results(folder), expected, atol=2e-3)
 
 
+@pytest.mark.slow
 def test_two_processes_share_a_batch(shell, start, rows_file):
     command = "nested-vae --experiment=custom --data=rows.npz --inputs=a --group=label --seeds=1 --epochs=3"
     command += " --methods=contrastive --hidden=4 --batch_size=16"
