@@ -17,6 +17,7 @@ SNIPPETS = re.findall(r"```python\n(.*?)```", TEXT, re.DOTALL)
 COMMANDS = re.findall(r"^((?:mrlns|nested-vae) --[^#\n]*)", TEXT.replace("\\\n", ""), re.MULTILINE)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("index", range(len(SNIPPETS)))
 def test_the_assertions_of_each_python_snippet_hold(index, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -34,6 +34,7 @@ def by_slurm(start, command):
     return [start(f"{command} --cluster=slurm", **step, SLURM_PROCID=rank) for rank in range(2)]
 
 
+@pytest.mark.slow
 def test_two_processes_match_one_and_their_checkpoint_resumes_on_two_and_on_one(shell, start, rows_file):
     expected = shell(f"{COMMAND} --workdir=one").results("one")
     first, second = by_flags(start, COMMAND)

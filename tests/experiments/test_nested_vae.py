@@ -89,6 +89,7 @@ def test_the_probes_score_planted_codes():
     assert only_angle["change_accuracy"] == pytest.approx(0.5, abs=0.02)
 
 
+@pytest.mark.slow
 def test_a_convolutional_run_on_digits_reports_and_evaluates_again(shell):
     shell(DIGITS + " --network=conv --held_out=0,30 --methods=nested_vae_plus,ml_vae,pca")
     results = shell.results()
@@ -165,7 +166,9 @@ def test_a_run_on_adult_keeps_the_planted_income_and_forgets_the_sex(shell, adul
     assert "trade_off" in figures()
 
 
-@pytest.mark.parametrize("shape", [(4,), (6, 10, 3)], ids=["table", "colour images"])
+@pytest.mark.parametrize(
+    "shape", [(4,), pytest.param((6, 10, 3), marks=pytest.mark.slow)], ids=["table", "colour images"]
+)
 def test_own_data_defaults_to_nested_vae_plus_which_keeps_the_group_and_forgets_the_site(shape, shell):
     rng = np.random.default_rng(0)
     group, site = rng.integers(2, size=(2, 600))

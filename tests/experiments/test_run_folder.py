@@ -53,6 +53,7 @@ def test_a_run_writes_the_folder_and_eval_rebuilds_it_from_the_checkpoints_in_a_
     assert Path("moved/config.flags").read_text() == Path("run/config.flags").read_text()
 
 
+@pytest.mark.slow
 def test_more_seeds_and_methods_train_only_the_new_runs_and_equal_a_rerun_from_the_flag_file(shell):
     shell(TINY)
     first = contents("run/checkpoints/net/0")

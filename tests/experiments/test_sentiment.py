@@ -52,7 +52,7 @@ def planted():
     return {key: values * mask for key, values in arrays.items()} | {"labels": labels[:, None, None]}
 
 
-@pytest.mark.parametrize("layout", ["aligned", "unaligned"])
+@pytest.mark.parametrize("layout", ["aligned", pytest.param("unaligned", marks=pytest.mark.slow)])
 def test_an_mmsa_pickle_becomes_a_table_with_paired_intervals(layout, real_clips, shell):
     save("d.pkl", mmsa_layout(real_clips, layout == "aligned"))
     shell(RUN + " --data=d.pkl --seeds=2 --methods=net,lmf,linear")

@@ -56,6 +56,7 @@ def test_explicit_pairs_of_unscaled_vectors_whose_columns_are_matched_by_name():
     assert model.get_feature_names_out().tolist() == [f"code_{i}" for i in range(4)]
 
 
+@pytest.mark.slow
 def test_it_is_tuned_in_a_pipeline():
     pipeline = make_pipeline(NestedVAE(**SMALL), LogisticRegression())
     search = GridSearchCV(pipeline, {"nestedvae__n_components": [1, 4]}, cv=2, refit=False).fit(
