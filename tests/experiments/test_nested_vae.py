@@ -113,6 +113,7 @@ def test_the_report_with_umap(shell):
     assert "umap" in figures()
 
 
+@pytest.mark.slow
 def test_a_collapsed_code_gets_a_warning_that_names_the_cure(shell):
     shell(DIGITS + " --methods=nested_vae --epochs=150 --learning_rate=0.01 --nested_weight=0.5,100000")
     assert "collapsed in 1 of 2 runs" in shell.err

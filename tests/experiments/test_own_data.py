@@ -138,6 +138,7 @@ def test_a_sweep_of_any_number_streams_its_curves_and_the_report_opens_with_the_
     assert b"validation/net/seed_0" in next(Path("run/tensorboard").iterdir()).read_bytes()
 
 
+@pytest.mark.slow
 def test_nested_vae_on_a_folder_of_rgb_images_that_are_not_square(shell):
     for row, kind in enumerate(CLASS):
         pixels = RNG.integers(60, size=(12, 20, 3), dtype=np.uint8)

@@ -82,6 +82,7 @@ def test_the_paper_preset_gives_the_papers_table(layout, flags, real_clips, shel
     assert np.isfinite(shell.results().xs("mae", level="metric")).all()
 
 
+@pytest.mark.slow
 def test_the_audit_finds_the_planted_modality_and_the_export_predicts_what_was_scored(planted, shell):
     save("d.pkl", planted)
     means = shell(

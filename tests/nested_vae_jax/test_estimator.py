@@ -23,6 +23,7 @@ for row, image in enumerate(IMAGES):
 SMALL = {"hidden": (16,), "epochs": 40, "n_components": 4, "random_state": 0}
 
 
+@pytest.mark.slow
 def test_the_defaults_learn_from_rgb_bytes_and_predict_the_same_in_a_new_process(tmp_path):
     model, unseen = NestedVAE(random_state=0).fit(IMAGES[:240], NAMES[:240], SITE[:240]), IMAGES[240:]
     assert model.score(unseen, NAMES[240:]) > 0.97
