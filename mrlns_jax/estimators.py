@@ -44,6 +44,13 @@ def _builder(method: str, config: Config, target: Target, backbone: Backbone | N
     return build
 
 
+def _refuse_missing(y: Any) -> None:
+    """Looks at the labels as given: in an array of names, a NaN has already become the name "nan"."""
+    missing = pd.isna(np.asarray(y, object))
+    if np.ndim(missing) and missing.any():
+        raise ValueError(f"y has a missing label (NaN) in row {np.argwhere(missing)[0, 0]}.")
+
+
 class _MRLNS(TransformerMixin, BaseEstimator):
     """X is a dictionary of arrays with a row per sample, or one array or DataFrame with `modalities`.
 
@@ -113,6 +120,7 @@ class _MRLNS(TransformerMixin, BaseEstimator):
 
     def fit(self, X: Any, y: Any) -> Self:
         """Raises `FloatingPointError` if training diverges."""
+        _refuse_missing(y)
         config, y = self._config(), validate_data(self, y=y, y_numeric=isinstance(self, RegressorMixin))
         X = self._table(X, reset=True)
         layouts = columns.layouts_of(X, self.modalities)
@@ -184,10 +192,15 @@ class _MRLNS(TransformerMixin, BaseEstimator):
         loaded one does not, adds each code's PNS with its bounds, and quantiles of δ = ‖R − C‖₂.
         """
         inputs, rows = self._inputs(X)
+        _refuse_missing(y)
         fitted, y = self._fitted, np.ravel(y)
         check_consistent_length(rows, y)
         target = fitted.target
         truth = pd.Index(target.names).get_indexer(y) if target.names else y.astype(float)
+        if target.names and (truth < 0).any():
+            raise ValueError(
+                f"y has {y.tolist()[truth.argmin()]!r}, a class that the model was not trained on."
+            )
 
         def score(outputs: np.ndarray) -> float:
             guess = target.decode(outputs)

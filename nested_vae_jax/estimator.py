@@ -38,8 +38,9 @@ _shared_builder = functools.lru_cache(8)(_builder)
 
 
 def _numbered(name: str, labels: Any, x: np.ndarray) -> np.ndarray:
-    if np.shape(labels)[1:] not in ((), (1,)):
-        raise ValueError(f"{name} needs one label for each row, not an array of shape {np.shape(labels)}.")
+    labels = np.asarray(labels, object)  # Or a NaN in a list of names would become the name "nan".
+    if labels.shape[1:] not in ((), (1,)):
+        raise ValueError(f"{name} needs one label for each row, not an array of shape {labels.shape}.")
     numbers = pd.factorize(column_or_1d(labels), sort=True)[0]
     check_consistent_length(x, numbers)
     if (numbers < 0).any():

@@ -47,11 +47,17 @@ class PairSampler:
     def __init__(
         self, groups: ArrayLike, domains: ArrayLike | None = None, rows: ArrayLike | None = None
     ) -> None:
+        given = {"groups": groups, "domains": domains}
         groups = np.asarray(groups)
         cells = np.arange(groups.size) if domains is None else np.asarray(domains)
         if groups.ndim != 1 or cells.shape != groups.shape:
             raise ValueError(f"groups {groups.shape} and domains {cells.shape} must hold one label per row.")
         rows = np.arange(len(groups)) if rows is None else np.asarray(rows)
+        for name, values in given.items():
+            if values is not None:
+                drawn = np.asarray(values, object)[rows]
+                if len(missing := rows[drawn != drawn]):
+                    raise ValueError(f"{name} has a missing label (NaN) in row {missing[0]}.")
         group, cell = (np.unique(labels[rows], return_inverse=True)[1] for labels in (groups, cells))
         order = np.lexsort((cell, group))
         _, start, size = np.unique(group[order], return_index=True, return_counts=True)

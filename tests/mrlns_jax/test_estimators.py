@@ -153,6 +153,14 @@ def test_mistakes_are_named_before_training(params, x, message):
         MRLNSClassifier(**params).fit(x, LABELS)
 
 
+def test_missing_and_unknown_labels_are_named(fitted):
+    for method in MRLNSClassifier().fit, MRLNSRegressor().fit, fitted.audit:
+        with pytest.raises(ValueError, match=r"missing label .* row 399"):
+            method(VIEWS, [*LABELS[:-1], np.nan])
+    with pytest.raises(ValueError, match="'other', a class that the model was not trained on"):
+        fitted.audit(VIEWS, [*LABELS[:-1], "other"])
+
+
 def test_new_rows_must_have_the_training_modalities(fitted):
     with pytest.raises(ValueError, match="lacks the modality 'sight'"):
         fitted.predict({"sound": VIEWS["sound"]})

@@ -85,6 +85,8 @@ def test_a_users_own_flax_modules(tmp_path):
         ({}, "`groups`.*or else `pairs`"),
         ({"groups": GROUP[:5]}, "inconsistent numbers"),
         ({"groups": np.where(GROUP, GROUP, np.nan)}, "missing label"),
+        ({"groups": [*NAMES[:-1], np.nan]}, "groups has a missing label .* row 299"),
+        ({"groups": GROUP, "domains": [None, *NAMES[1:]]}, "domains has a missing label .* row 0"),
         ({"groups": 0 * GROUP}, "one class"),
         ({"groups": GROUP, "domains": GROUP}, "no pairs"),
         ({"pairs": [[0, 300]]}, "from 0 to 299"),

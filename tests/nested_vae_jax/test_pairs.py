@@ -43,6 +43,14 @@ def test_an_epoch_has_as_many_pairs_as_rows_and_depends_on_seed_and_epoch():
     assert (rows != sampler.batches(16, seed=1)(0)).any()
 
 
+def test_rows_without_a_label_are_refused_unless_they_are_left_out():
+    with pytest.raises(ValueError, match=r"groups has a missing label .* row 2"):
+        PairSampler(["a", "a", np.nan, np.nan])
+    with pytest.raises(ValueError, match=r"domains has a missing label .* row 1"):
+        PairSampler([0, 0], np.array([1, np.nan]))
+    assert PairSampler([np.nan, 1, 1], rows=[1, 2]).sample(jax.random.key(0), 8).min() == 1
+
+
 def test_a_lonely_group_gets_a_warning_and_unequal_lengths_an_error():
     with pytest.warns(UserWarning, match="1 of 2 groups"):
         PairSampler([0, 0, 1])
