@@ -1,9 +1,7 @@
 """MRLNS: keep the multimodal features that are necessary and sufficient for the label."""
 
-import importlib
-from typing import Any
-
-from mrlns_jax.frames import Frames, pooled
+from fit_jax.frames import Frames, pooled
+from fit_jax.lazy import lazy_attributes
 from mrlns_jax.losses import (
     MRLNSLoss,
     counterfactual_loss,
@@ -15,6 +13,7 @@ from mrlns_jax.losses import (
     specificity_constraint,
 )
 from mrlns_jax.metrics import distance_correlation, sentiment_metrics
+from mrlns_jax.plus.losses import MRLNSPlusLoss, mrlns_plus_loss
 from mrlns_jax.pns import PNS, estimate_pns, pns_bounds
 from mrlns_jax.synthetic import SyntheticData, synthetic_data
 
@@ -22,13 +21,17 @@ from mrlns_jax.synthetic import SyntheticData, synthetic_data
 _LAZY = dict.fromkeys(["Backbone", "Codes", "Prediction"], "backbones.base") | {
     "MRLNSClassifier": "estimators",
     "MRLNSRegressor": "estimators",
-    "Recipe": "recipe",
+    "Recipe": "training.recipe",
+    "Views": "estimators",
+    "audit_features": "audit.features",
+    "audit_modalities": "audit.modalities",
 }
 
 __all__ = [
     "PNS",
     "Frames",
     "MRLNSLoss",
+    "MRLNSPlusLoss",
     "SyntheticData",
     "counterfactual_loss",
     "distance_correlation",
@@ -37,6 +40,7 @@ __all__ = [
     "margin_error_loss",
     "monotonicity_constraint",
     "mrlns_loss",
+    "mrlns_plus_loss",
     "pns_bounds",
     "pooled",
     "prediction_loss",
@@ -45,12 +49,7 @@ __all__ = [
     "synthetic_data",
 ]
 __all__ += _LAZY
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _LAZY:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_LAZY[name]}"), name)
+__getattr__ = lazy_attributes(__name__, _LAZY)
 
 
 def __dir__() -> list[str]:

@@ -1,91 +1,118 @@
 """MRLNS as scikit-learn estimators."""
 
-import functools
+import copy
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Self
 
-import jax
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, TransformerMixin
-from sklearn.utils import check_consistent_length, check_random_state
+from sklearn.base import ClassifierMixin, RegressorMixin, clone
+from sklearn.utils import check_consistent_length, column_or_1d, compute_class_weight
+from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from mrlns_jax import columns
-from mrlns_jax.audit import COMPONENTS, ablations, complement_figures
+from fit_jax.data import arrays
+from fit_jax.data.dataset import Dataset, Input, inputs_of
+from fit_jax.data.layouts import layouts_of
+from fit_jax.data.review import warn_of_suspects
+from fit_jax.data.splits import Split, validation_split
+from fit_jax.data.views import Views, aligned, as_views
+from fit_jax.estimator import Estimator
+from fit_jax.fitted import Fitted
+from fit_jax.model import Trial
+from fit_jax.plan import Plan
+from mrlns_jax import several
+from mrlns_jax.audit.ablations import ablations
+from mrlns_jax.audit.variants import ABSENT, Variant, outputs_of, unchanged
 from mrlns_jax.backbones.base import Backbone
-from mrlns_jax.backbones.encoded import Encoded
-from mrlns_jax.config import Config
-from mrlns_jax.fitted import Fitted
-from mrlns_jax.methods import TERMS
-from mrlns_jax.model import Model, averaged, exported
-from mrlns_jax.scaling import Scaling, as_modality
+from mrlns_jax.family import FAMILY, grid_kind
+from mrlns_jax.inputs import in_model_order, padded_kinds
+from mrlns_jax.methods import METHODS
+from mrlns_jax.plus.model import Plus
+from mrlns_jax.plus.prediction import NoModalityWarning
 from mrlns_jax.target import Target
-from sweep_jax import Method, Run, Sweep, shuffled_batches
-from sweep_jax.config import check_value, checked
+from mrlns_jax.training.predictor import Problem
+from sweep_jax.config import check_value
 from sweep_jax.devices import Shard
-from sweep_jax.runs import hold_out
 
 _DROPOUTS = (0.0, 0.4)
-_FEWEST_TO_VALIDATE = 5
+_VALIDATION_FRACTION = 0.15
 
 
-@functools.lru_cache(8)
-def _builder(method: str, config: Config, target: Target, backbone: Backbone | None) -> Callable[..., Method]:
-    """One function for equal models, so that the folds of a cross-validation share a compilation."""
-
-    def build(span: float, **traced: float) -> Method:
-        return Model(method, replace(config, **traced), replace(target, span=span), backbone).method()  # type: ignore[arg-type]
-
-    return build
+def _paired(X: Any, **per_row: Any) -> tuple[Any, ...]:
+    """Returns X, joined if it is several frames, and the values for each row in the order of its rows."""
+    if (views := as_views(X)) is None:
+        return X, *per_row.values()
+    return views, *(aligned(views, name, values) for name, values in per_row.items())
 
 
-def _refuse_missing(y: Any) -> None:
-    """Looks at the labels as given: in an array of names, a NaN has already become the name "nan"."""
-    missing = pd.isna(np.asarray(y, object))
-    if np.ndim(missing) and missing.any():
-        raise ValueError(f"y has a missing label (NaN) in row {np.argwhere(missing)[0, 0]}.")
+def _batch_size(rows: int) -> int:
+    """Rounds a sixteenth of the rows down to 8, 12, 16, 24, 32, …, since each size needs its own program."""
+    sixteenth = max(8, rows // 16)
+    return sixteenth - sixteenth % (1 << (sixteenth.bit_length() - 2))
 
 
-class _MRLNS(TransformerMixin, BaseEstimator):
-    """X is a dictionary of arrays with a row per sample, or one array or DataFrame with `modalities`.
+def _has_codes(estimator: Any) -> bool:
+    """The baselines and the controls have no code for each modality."""
+    return not isinstance(estimator.method, str) or estimator.method in (*METHODS, "mrlns_plus")
 
-    Features are standardised by the training rows. A row of NaN marks a sample that lacks that modality.
+
+class _MRLNS(Estimator):
+    """X is a dictionary or list of modalities, `Views`, or one table with `modalities`.
+
+    A table or modality is an array, a sparse matrix, or a frame of pandas or Polars, whose columns may hold
+    categories, dates, text, image paths and empty cells. All encodings are fitted on the training rows. A
+    row of empty cells marks a sample that lacks that modality.
 
     Args:
-        method: `mrlns`, or the controls `net`, `aux` and `pns`.
-        modalities: For one table, each modality's columns: names, positions or a slice.
+        method: `mrlns_plus`, which we recommend; the paper's `mrlns` or its ablations `net`, `aux` and `pns`;
+            a baseline such as `lmf`; or a control: `constant`, `linear`, `late` or `trees`.
+        modalities: For one table, each modality's columns: names, patterns, positions or a slice.
+        kinds: The kinds that are not as inferred. A modality is a `vector`, `sequence`, `image` or `table`. A
+            column is a `number`, `boolean`, `category`, `date`, `date:FORMAT`, `text`, `text:ENCODER` or
+            `image`, and such a kind for a modality holds for all its columns.
         backbone: `mlp`, `dmd`, `misa` or a `Backbone`. The second and third read N×T×D arrays as sequences.
-        network: A Flax module from a batch of one modality to its features, or a dictionary of them by
-            modality. The `mlp` backbone reads those features.
+        network: A Flax Linen or NNX module from a batch of one modality to its features, or a dictionary of
+            them by modality. The `mlp` backbone reads those features.
         hidden: The hidden widths of the `mlp` backbone and of the heads.
         code_width: The width of its codes.
         input_dropout: The share of features dropped in training. None trains with 0 and 0.4 side by side,
             and keeps the better on the validation rows.
         learning_rate: None is the backbone's own.
-        batch_size: None is the backbone's own, or a sixteenth of the rows if that is less.
+        batch_size: None is the backbone's own, or about a sixteenth of the rows if that is less.
         epochs: The most to train.
-        patience: Training stops this many epochs after the best.
+        patience: Training stops this many epochs after the best. Left at 20, it yields to the `recipe` of a
+            `Backbone` of your own.
         validation_fraction: The share of rows held out to choose the best epoch. With 0 the last is kept.
+            `mrlns_plus` and the controls use folds instead, and train on every row.
+        class_weight: `balanced`, or a dictionary from classes to weights. It multiplies `sample_weight`.
         settings: Other settings by the names of the binary's flags, such as `constraint_weight`.
         shard: `batch` gives each device a share of every batch, which suits a large model.
         random_state: Decides the validation rows, the initial weights and the batches.
         verbose: Shows a progress bar.
 
     Attributes:
+        column_kinds_: For each modality, the kind of each of its columns.
         history_: Each term of the loss, and the validation error, by epoch.
         best_epoch_: The epoch whose weights were kept, from 0.
     """
+
+    _family, _keeps_statistics = FAMILY, True
+    _setting_params = (
+        *("backbone", "hidden", "code_width", "input_dropout"),
+        *("learning_rate", "batch_size", "epochs", "patience"),
+    )
 
     def __init__(
         self,
         method: str = "mrlns",
         *,
         modalities: Mapping[str, Any] | None = None,
+        kinds: Mapping[str, str] | None = None,
         backbone: str | Backbone = "mlp",
         network: Any = None,
         hidden: Sequence[int] = (64, 32),
@@ -95,7 +122,8 @@ class _MRLNS(TransformerMixin, BaseEstimator):
         batch_size: int | None = None,
         epochs: int = 100,
         patience: int = 20,
-        validation_fraction: float = 0.15,
+        validation_fraction: float = _VALIDATION_FRACTION,
+        class_weight: str | Mapping[Any, float] | None = None,
         settings: Mapping[str, Any] | None = None,
         shard: Shard = "runs",
         random_state: Any = None,
@@ -103,6 +131,7 @@ class _MRLNS(TransformerMixin, BaseEstimator):
     ) -> None:
         self.method = method
         self.modalities = modalities
+        self.kinds = kinds
         self.backbone = backbone
         self.network = network
         self.hidden = hidden
@@ -113,124 +142,115 @@ class _MRLNS(TransformerMixin, BaseEstimator):
         self.epochs = epochs
         self.patience = patience
         self.validation_fraction = validation_fraction
+        self.class_weight = class_weight
         self.settings = settings
         self.shard = shard
         self.random_state = random_state
         self.verbose = verbose
 
-    def fit(self, X: Any, y: Any) -> Self:
-        """Raises `FloatingPointError` if training diverges."""
-        _refuse_missing(y)
-        config, y = self._config(), validate_data(self, y=y, y_numeric=isinstance(self, RegressorMixin))
-        X = self._table(X, reset=True)
-        layouts = columns.layouts_of(X, self.modalities)
-        inputs = [as_modality(x, config.backbone != "mlp") for x in columns.modalities_of(X, layouts)]
-        check_consistent_length(jax.tree.leaves(inputs)[0], y)
-        seed = int(check_random_state(self.random_state).randint(2**31))
-        truth, strata = self._labels(y)
-        train, valid = self._split(strata, seed)
-        scalings = [Scaling.fit(name, x, train) for name, x in zip(layouts, inputs, strict=True)]
-        target, backbone = self._target(truth[train]), self._backbone(config, list(layouts))
-        model = Model(self.method, config, target, backbone)
-        if model.backbone.needs_three and len(layouts) != 3:
-            raise ValueError(
-                f"This backbone needs text, audio and vision, in that order, not {list(layouts)}."
-            )
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        *,
+        groups: Any = None,
+        X_val: Any = None,
+        y_val: Any = None,
+        sample_weight: Any = None,
+    ) -> Self:
+        """Trains on the rows of X and their labels.
 
-        size = self.batch_size or min(model.recipe.batch_size, max(8, len(train) // 16))
-        rates = (
-            _DROPOUTS[: 1 if valid is None else None] if self.input_dropout is None else [self.input_dropout]
-        )
-        batches = shuffled_batches(train, size, seed)
-        runs = [Run(f"{r}", seed, batches, {"span": target.span, "input_dropout": r}, valid) for r in rates]
-        data = {
-            "inputs": tuple(s.apply(x) for s, x in zip(scalings, inputs, strict=True)),
-            "label": target.encode(truth),
-        }
-        build = _builder(self.method, config, Target(target.task, target.classes), backbone)
-        sweep = Sweep(
-            build,
-            data,
-            epochs=self.epochs,
-            patience=self.patience,
-            precision=config.precision,
-            shard=self.shard,
-        )
-        results = sweep.train(runs, progress=self.method if self.verbose else None)
-        if not (sound := [result for result in results if result.failure is None]):
-            raise FloatingPointError(f"Training failed: {results[0].failure}. Try a lower learning_rate.")
-        best = min(sound, key=lambda result: min(result.history.get("validation", [0])))
-        self.history_, self.best_epoch_ = best.history, best.best_epoch
-        weights, notes = averaged(best.params, best.state), {"layouts": layouts}
-        self._fitted = Fitted(self.method, config, target, scalings, weights, None, backbone, notes)
+        Args:
+            X: The modalities.
+            y: A label for each row.
+            groups: A label for each row, such as its speaker. No split or fold divides a group.
+            X_val: Validation rows in the form of X, to use instead of a share of X. They choose a network's
+                epoch, a control's settings, and the weights of `mrlns_plus`'s experts.
+            y_val: Their labels.
+            sample_weight: How much each row of X counts. A row of weight 0 is left out.
+
+        Raises:
+            FloatingPointError: If training diverges.
+        """
+        self._fit_best(*self._prepared(X, y, groups, X_val, y_val, sample_weight))
+        self.best_epoch_ = next((result.best_epoch for result in self._fitted.results), 0)
         return self
 
-    def transform(self, X: Any) -> np.ndarray:
-        """R_I and then R_S of each modality, side by side. `get_feature_names_out` names the columns."""
-        inputs, rows = self._inputs(X)
-        return np.hstack(
-            jax.tree.leaves(self._fitted.inference.codes(self._fitted.weights, inputs, rows)), dtype=float
-        )
+    def explain(self, X: Any) -> pd.DataFrame:
+        """Tells how `mrlns_plus` came to each row's prediction.
 
+        Returns:
+            A row for each of X, with the `prediction` and two columns for each modality. `NAME_part` is its
+            part in the value, or in the log-probability of the predicted class. A row's parts add up to that
+            output less what the model would say with no modality. `NAME_conflict` is the chance that the
+            modality is corrupt or belongs to another sample. Both are 0 where it is missing.
+        """
+        X = self._table(X, reset=False)
+        data, model = self._encoded(X), self._fitted.model
+        if not isinstance(model, Plus):
+            raise ValueError(f"explain needs the method 'mrlns_plus', and this model is '{model.name}'.")
+        table = {"prediction": self.predict(X)}
+        for kind, values in zip(("part", "conflict"), model.explain(self._fitted.weights, data), strict=True):
+            table |= {f"{name}_{kind}": column for name, column in zip(data.inputs, values.T, strict=True)}
+        return pd.DataFrame(table, index=X.index if isinstance(X, pd.DataFrame | Views) else None)
+
+    @available_if(_has_codes)
+    def transform(self, X: Any) -> np.ndarray:
+        """Returns each modality's invariant and specific codes, N×(2·M·width).
+
+        `mrlns_plus` has one code for each modality: the hidden layer of its first fold's network.
+        """
+        data = self._encoded(X)
+        return np.hstack(self._fitted.model.codes(self._fitted.weights, data), dtype=float)
+
+    @available_if(_has_codes)
+    def fit_transform(self, X: Any, y: Any = None, **fit_params: Any) -> np.ndarray:
+        """Fits the model, and returns the codes of the same rows."""
+        return self.fit(X, y, **fit_params).transform(X)
+
+    @available_if(_has_codes)
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
-        """Such as `text_invariant_0` and `text_specific_15`."""
+        """Returns the names of the columns of `transform`, such as `text_invariant_0`."""
         check_is_fitted(self)
         fitted = self._fitted
-        sample = [scaling.apply(np.zeros((1, *scaling.shape))) for scaling in fitted.scalings]
-        codes = fitted.inference.codes(fitted.weights, sample, np.arange(1))
-        names = [f"{scaling.name}_{component}" for scaling in fitted.scalings for component in COMPONENTS]
-        widths = [code.shape[1] for code in jax.tree.leaves(codes)]
-        return np.array(
-            [f"{n}_{i}" for n, width in zip(names, widths, strict=True) for i in range(width)], object
-        )
+        blank = Dataset({e.name: Input(e.blank(), "") for e in fitted.encodings})
+        names = [
+            f"{encoding.name}_{component}"
+            for encoding in fitted.encodings
+            for component in fitted.model.code_names
+        ]
+        codes = zip(names, fitted.model.codes(fitted.weights, blank), strict=True)
+        return np.array([f"{name}_{i}" for name, code in codes for i in range(code.shape[1])], object)
 
     def audit(self, X: Any, y: Any) -> pd.DataFrame:
-        """Which modalities the model needs, and which would be enough. Give it held-out rows.
+        """Scores this fitted model without each modality. Give it held-out rows.
+
+        To learn which modalities the data needs, use `audit_modalities`, which refits and gives intervals.
 
         A row per modality has the accuracy, or for values the mean absolute error, with `all` modalities and
         `none`, and with this one `removed`, `shuffled` or left `alone`. A model that has its complement, as a
         loaded one does not, adds each code's PNS with its bounds, and quantiles of δ = ‖R − C‖₂.
         """
-        inputs, rows = self._inputs(X)
-        _refuse_missing(y)
-        fitted, y = self._fitted, np.ravel(y)
-        check_consistent_length(rows, y)
-        target = fitted.target
-        truth = pd.Index(target.names).get_indexer(y) if target.names else y.astype(float)
-        if target.names and (truth < 0).any():
-            raise ValueError(
-                f"y has {y.tolist()[truth.argmin()]!r}, a class that the model was not trained on."
-            )
+        X, y = _paired(X, y=y)
+        arrays.refuse_missing("y", y)
+        labels = np.ravel(y).astype(float) if isinstance(self, RegressorMixin) else np.ravel(y)
+        data, target = self._encoded(X, labels=labels), self._fitted.model.problem.target
+        rows, truth = np.arange(len(data)), target.numbers(labels)
+        check_consistent_length(rows, truth)
 
         def score(outputs: np.ndarray) -> float:
             guess = target.decode(outputs)
             return float(np.mean(guess == truth if target.names else np.abs(guess - truth)))
 
-        found = ablations(fitted.inference, fitted.weights, inputs, rows)
-        table: dict[str, Any] = {"all": score(found.whole), "none": score(found.nothing)}
-        table |= {kind: list(map(score, getattr(found, kind))) for kind in ("removed", "shuffled", "alone")}
-        if "complement" in fitted.weights[0]:
-            figures = complement_figures(fitted.inference, fitted.weights, inputs, rows, truth)
-            table |= {f"{name}_{c}": figures[name][i] for name in figures for i, c in enumerate(COMPONENTS)}
-        return pd.DataFrame(table, pd.Index([scaling.name for scaling in fitted.scalings], name="modality"))
+        return pd.DataFrame(
+            ablations(self._fitted, data, rows, score), pd.Index(data.inputs, name="modality")
+        )
 
-    def save(self, path: str | Path) -> None:
-        """Writes one file with the preprocessing and what inference needs: no complement and no heads."""
-        check_is_fitted(self)
-        fitted, params = self._fitted, self.get_params(deep=False) | {"network": None}
-        layouts = fitted.notes.get("layouts", {})
-        params["modalities"] = self.modalities and {
-            m: at["columns"] or at["positions"] for m, at in layouts.items()
-        }
-        params["backbone"] = fitted.config.backbone
-        params["random_state"] = self.random_state if np.isscalar(self.random_state) else None
-        seen = {
-            name: getattr(self, name)
-            for name in ("n_features_in_", "feature_names_in_")
-            if hasattr(self, name)
-        }
-        notes = {**fitted.notes, "params": params, "seen": seen}
-        replace(fitted, weights=exported(fitted.weights), notes=notes).save(path)
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Returns the accuracy, or for values R², as scikit-learn's estimators do."""
+        X, y, sample_weight = _paired(X, y=y, sample_weight=sample_weight)
+        mixin: Any = RegressorMixin if isinstance(self, RegressorMixin) else ClassifierMixin
+        return mixin.score(self, X, y, sample_weight)
 
     @classmethod
     def load(cls, path: str | Path, *, backbone: Backbone | None = None, network: Any = None) -> Self:
@@ -238,111 +258,273 @@ class _MRLNS(TransformerMixin, BaseEstimator):
 
         So a model that was fitted with a `backbone` or `network` of your own needs that again.
         """
-        fitted = Fitted.load(path, lacks_code=backbone is None and network is None)
-        if (fitted.target.task == "regression") != issubclass(cls, RegressorMixin):
-            raise ValueError(
-                f"{path} holds a model for {fitted.target.task} labels, which is no {cls.__name__}."
-            )
-        params = fitted.notes.get("params", {"method": fitted.method, "backbone": fitted.config.backbone})
-        estimator = cls(**params | {"network": network, "hidden": fitted.config.hidden})
-        estimator.backbone = backbone or estimator.backbone
-        names = [scaling.name for scaling in fitted.scalings]
-        estimator._fitted = replace(fitted, backbone=estimator._backbone(fitted.config, names))
-        for name, value in fitted.notes.get("seen", {}).items():
-            setattr(estimator, name, np.array(value, object) if isinstance(value, list) else value)
+        estimator = cls._load(path, backbone=backbone, network=network)
+        target = estimator._fitted.model.problem.target
+        if (target.task == "regression") != issubclass(cls, RegressorMixin):
+            raise ValueError(f"{path} holds a model for {target.task} labels, which is no {cls.__name__}.")
+        if isinstance(estimator.class_weight, tuple):
+            estimator.class_weight = dict(estimator.class_weight)
+        if target.names:
+            estimator.classes_ = np.array(target.names)
         return estimator
 
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "_fitted")
+    def _prepared(
+        self, X: Any, y: Any, groups: Any = None, X_val: Any = None, y_val: Any = None, weights: Any = None
+    ) -> tuple[list[Trial], dict[str, Any], list[str]]:
+        """Returns the trials, the changed settings, and the other parameters that have no effect."""
+        changed, seed = self._changed_settings(), self._seed()
+        check_value("validation_fraction", self.validation_fraction, float, "[0, 1)")
+        if (X_val is None) != (y_val is None):
+            raise ValueError("Give both X_val and y_val, or neither.")
+        X, y, groups, weights = _paired(X, y=y, groups=groups, sample_weight=weights)
+        holds_out = X_val is None and FAMILY.models[self.method].needs_validation  # type: ignore[attr-defined]
+        data = self._dataset(X, y, groups, weights, changed)
+        counted = np.arange(len(data)) if data.weights is None else np.flatnonzero(data.weights)
+        strata, share = self._strata(data.labels)[counted], self.validation_fraction if holds_out else 0
+        split = validation_split(strata, share, seed, None if groups is None else data.groups[counted])
+        data = replace(data, split=Split(*(counted[rows] for rows in split)))
+        own_backbone = self.backbone if isinstance(self.backbone, Backbone) else None
+        if own_backbone and self.method in METHODS:
+            kinds = padded_kinds(own_backbone, data, self.kinds or {})
+            inputs = {name: x._replace(kind=kinds.get(name, x.kind)) for name, x in data.inputs.items()}
+            data = replace(data, inputs=inputs)
+        warn_of_suspects(data, classes=isinstance(self, ClassifierMixin))
+        data = data.encoded()
+        target = self._target(data.labels[data.split.train])
+        if X_val is not None:
+            data = data.validated_on(self._validation_rows(X_val, y_val, data, target))
 
-    def _labels(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Values or class numbers, and the strata of the validation split."""
-        return y.astype(float), np.zeros(len(y), int)
+        problem = Problem(target, tuple(data.inputs), own_backbone, self._linen(self.network))
+        idle = {
+            "backbone": own_backbone is not None and self.method not in METHODS,
+            "network": self.network is not None and self.method not in METHODS,
+            "validation_fraction": self.validation_fraction not in (_VALIDATION_FRACTION, 0)
+            and not holds_out,
+            "class_weight": self.class_weight is not None and not target.names,
+        }
+        return self._trials(changed, problem, data, seed), changed, [name for name in idle if idle[name]]
+
+    def _dataset(self, X: Any, y: Any, groups: Any, weights: Any, changed: Mapping[str, Any]) -> Dataset:
+        arrays.refuse_missing("y", y)
+        y = validate_data(self, y=y, y_numeric=isinstance(self, RegressorMixin))
+        X = self._table(X, reset=True)
+        layouts, grids = layouts_of(X, self.modalities), grid_kind(self.method, changed)
+        if grids == "sequence" or getattr(self.backbone, "needs_three", False):
+            layouts = {name: layouts[name] for name in in_model_order(list(layouts))}
+        inputs = inputs_of(arrays.modalities_of(X, layouts), self.kinds or {}, grids, layouts)
+        check_consistent_length(np.arange(X.shape[0]), y)
+        groups = None if groups is None else arrays.numbered("groups", groups, y)
+        return Dataset(inputs, labels=y, groups=groups, weights=self._weights(y, weights))
+
+    def _weights(self, y: np.ndarray, given: Any) -> np.ndarray | None:
+        return None if given is None else arrays.sample_weights(given, len(y))
+
+    def _validation_rows(self, X_val: Any, y_val: Any, data: Dataset, target: Target) -> Dataset:
+        """Each has the training rows' mean weight, or with `class_weight` the mean of its class."""
+        X_val, y_val = _paired(X_val, y_val=y_val)
+        arrays.refuse_missing("y_val", y_val)
+        labels = column_or_1d(y_val, dtype=None if target.names else float)
+        values = arrays.modalities_of(self._table(X_val, reset=False), data.layouts)
+        rows = Dataset({name: Input(x, "") for name, x in values.items()}, labels=labels).encoded(
+            data.encodings
+        )
+        check_consistent_length(np.arange(len(rows)), target.numbers(labels))
+        if data.weights is None:
+            return rows
+        weights = np.full(len(rows), data.weights[data.split.train].mean())
+        if target.names and self.class_weight is not None:
+            totals = np.bincount(numbers := target.numbers(data.labels), data.weights)
+            weights = (totals / np.bincount(numbers))[target.numbers(labels)]
+        return replace(rows, weights=weights)
+
+    def _strata(self, y: np.ndarray) -> np.ndarray:
+        return np.zeros(len(y), int)
 
     def _target(self, train: np.ndarray) -> Target:
-        return Target.of_values(train)
+        return Target.of_values(train.astype(float))
 
-    def _config(self) -> Config:
-        check_value("method", self.method, Literal[tuple(TERMS)])  # type: ignore[misc]
-        check_value("validation_fraction", self.validation_fraction, float, "[0, 1)")
-        check_value("input_dropout", self.input_dropout, float | None, "[0, 1)")
-        for name, kind in {"epochs": int, "patience": int, "batch_size": int | None}.items():
-            check_value(name, getattr(self, name), kind)
-        own: dict[str, Any] = {"code_width": self.code_width, "learning_rate": self.learning_rate}
-        own |= {} if isinstance(self.backbone, Backbone) else {"backbone": self.backbone}
-        return checked(Config, **own, hidden=tuple(np.ravel(self.hidden).tolist()), **self.settings or {})
+    def _trials(self, changed: dict[str, Any], problem: Problem, data: Dataset, seed: int) -> list[Trial]:
+        """Fills in the estimator's own defaults, and makes a trial for each input dropout to try."""
+        config: dict[str, Any] = {"epochs": int(self.epochs), "patience": int(self.patience)}
+        if problem.backbone and problem.backbone.recipe is not Backbone.recipe:
+            del config["patience"]
+        trial = Trial(self.method, seed, FAMILY.create(self.method, config | changed, problem), data)
+        if not trial.applies("input_dropout"):
+            return [trial]
+        config["batch_size"] = min(trial.model.recipe()["batch_size"], _batch_size(len(data.split.train)))
+        rates = _DROPOUTS if len(data.split.valid) else _DROPOUTS[:1]
+        return [
+            Trial(
+                str(rate), seed, FAMILY.create(self.method, config | changed | traced, problem), data, traced
+            )
+            for rate in ([changed["input_dropout"]] if "input_dropout" in changed else rates)
+            for traced in [{"input_dropout": rate}]
+        ]
 
-    def _backbone(self, config: Config, names: list[str]) -> Backbone | None:
-        if self.network is None:
-            return self.backbone if isinstance(self.backbone, Backbone) else None
-        encoders = self.network if isinstance(self.network, Mapping) else dict.fromkeys(names, self.network)
-        if self.backbone != "mlp" or not set(encoders) <= set(names):
-            raise ValueError(f"network needs backbone='mlp', and can only name the modalities {names}.")
-        return Encoded(config, [encoders.get(name) for name in names])
+    def _params_as_settings(self) -> dict[str, Any]:
+        own = {"backbone": "mlp"} if isinstance(self.backbone, Backbone) else {}
+        return super()._params_as_settings() | own
 
-    def _split(self, strata: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray | None]:
-        """Every class keeps a training row. Too few rows to tell epochs apart are not held out."""
-        rows, firsts = np.arange(len(strata)), np.unique(strata, return_index=True)[1]
-        valid = np.setdiff1d(hold_out(rows, strata, self.validation_fraction, seed)[1], firsts)
-        return (rows, None) if len(valid) < _FEWEST_TO_VALIDATE else (np.setdiff1d(rows, valid), valid)
+    def _plain_params(self) -> dict[str, Any]:
+        layouts = self._fitted.layouts.items()
+        modalities = self.modalities and {m: at["columns"] or at["positions"] for m, at in layouts}
+        plain = {
+            "network": None,
+            "modalities": modalities,
+            "backbone": self._params_as_settings()["backbone"],
+        }
+        if isinstance(self.class_weight, Mapping):  # JSON would turn its keys into text.
+            plain["class_weight"] = list(self.class_weight.items())
+        return plain
 
     def _table(self, X: Any, reset: bool) -> Any:
-        if isinstance(X, Mapping) and not hasattr(X, "toarray"):
+        if (views := as_views(X)) is not None:
             for name in ("n_features_in_", "feature_names_in_") if reset else ():
                 self.__dict__.pop(name, None)
-            return X
-        table = columns.as_table(X)
+            return views
+        table = arrays.as_table(X)
         by_name = not reset and hasattr(self, "feature_names_in_") and hasattr(table, "columns")
         with warnings.catch_warnings():
             if not (reset or hasattr(self, "n_features_in_")):
-                warnings.simplefilter("ignore")  # It was not fitted on a table, so it knows none's names.
+                warnings.simplefilter("ignore")  # It was not fitted on a table, so it knows no names.
             return table if by_name else validate_data(self, table, reset=reset, skip_check_array=True)
 
-    def _inputs(self, X: Any) -> tuple[list[Any], np.ndarray]:
+    def _encoded(self, X: Any, **known: Any) -> Dataset:
         check_is_fitted(self)
-        scalings = self._fitted.scalings
-        layouts = {s.name: self._fitted.notes.get("layouts", {}).get(s.name, {}) for s in scalings}
-        found = columns.modalities_of(self._table(X, reset=False), layouts)
-        inputs = [scaling.apply(x) for scaling, x in zip(scalings, found, strict=True)]
-        return inputs, np.arange(len(jax.tree.leaves(inputs)[0]))
+        values = arrays.modalities_of(self._table(X, reset=False), self._fitted.layouts)
+        return self._fitted.encode(values, **known)
 
-    def _outputs(self, X: Any) -> np.ndarray:
-        inputs, rows = self._inputs(X)
-        return self._fitted.inference.outputs(self._fitted.weights, inputs, rows)
+    def _held_out(self, X: Any, y: Any, groups: Any) -> Iterator[tuple[np.ndarray, Self]]:
+        """Yields the rows of each of `mrlns_plus`'s folds, with an estimator that has not seen them."""
+        (trial,), *_ = self._prepared(X, y, groups)
+        results = list(Plan([trial], shard=self.shard).train().values())
+        for rows, weights in trial.model.held_out(trial, results):  # type: ignore[attr-defined]
+            fold = copy.copy(self)
+            fold._fitted = Fitted(trial.model, weights, trial.data.encodings, trial.data.layouts)
+            yield rows, fold
+
+    def _from_only(self, X: Any, names: Sequence[str]) -> np.ndarray:
+        """Returns probabilities or values as if every row lacked the modalities that are not named."""
+        data, target = self._encoded(X), self._fitted.model.problem.target
+        shown = [name in names for name in data.inputs]
+        sources = np.where(shown, unchanged(data, np.arange(len(data))), ABSENT)
+        with warnings.catch_warnings(action="ignore", category=NoModalityWarning):
+            outputs = outputs_of(self._fitted, data, Variant(sources))
+        return target.probabilities(outputs) if target.names else target.decode(outputs)
+
+    def _outputs(self, X: Any) -> tuple[np.ndarray, Target]:
+        data = self._encoded(X)
+        model, weights = self._fitted.model, self._fitted.weights
+        return model.outputs(weights, data, np.arange(len(data))), model.problem.target
 
 
 class MRLNSRegressor(RegressorMixin, _MRLNS):
-    __doc__ = f"Predicts a value from several modalities.\n\n    {_MRLNS.__doc__}"
+    __doc__ = f"""Predicts a value, or several, from several modalities.
+
+    If y has several columns, `estimators_` holds a regressor for each by its name or position. They share
+    their split and their encodings. What is about one target, such as `transform` or `audit`, is theirs.
+
+    {_MRLNS.__doc__}"""
+
+    score = _MRLNS.score
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        *,
+        groups: Any = None,
+        X_val: Any = None,
+        y_val: Any = None,
+        sample_weight: Any = None,
+    ) -> Self:
+        known = {"groups": groups, "X_val": X_val, "sample_weight": sample_weight}
+        for name in ("estimators_", "history_", "best_epoch_"):
+            self.__dict__.pop(name, None)
+        if len(targets := several.columns("y", y)) < 2:
+            return super().fit(X, y, y_val=y_val, **known)
+        held = dict.fromkeys(targets) if y_val is None else several.columns("y_val", y_val, list(targets))
+        X, seed = _paired(X)[0], self._seed()
+        self.estimators_ = {
+            name: clone(self).set_params(random_state=seed).fit(X, values, y_val=held[name], **known)
+            for name, values in targets.items()
+        }
+        self._table(X, reset=True)
+        self._fitted = next(iter(self.estimators_.values()))._fitted
+        return self
+
+    fit.__doc__ = _MRLNS.fit.__doc__
 
     def predict(self, X: Any) -> np.ndarray:
-        outputs = self._outputs(X)
-        return self._fitted.target.decode(outputs)
+        """Returns each row's value, or a column of values for each target."""
+        data = self._encoded(X, every_target=True)
+        models = [each._fitted for each in getattr(self, "estimators_", {0: self}).values()]
+        outputs = [each.model.outputs(each.weights, data, np.arange(len(data))) for each in models]
+        values = [each.model.problem.target.decode(own) for each, own in zip(models, outputs, strict=True)]
+        return np.stack(values, axis=1) if len(values) > 1 else values[0]
+
+    def get_weights(self) -> dict[str, Any]:
+        """Returns a copy of the `params` and other `state`, by layer name, and first by target if several."""
+        if not hasattr(self, "estimators_"):
+            return super().get_weights()
+        weights = {name: each.get_weights() for name, each in self.estimators_.items()}
+        return {part: {name: own[part] for name, own in weights.items()} for part in ("params", "state")}
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
+    def _encoded(self, X: Any, every_target: bool = False, **known: Any) -> Dataset:
+        if hasattr(self, "estimators_") and not every_target:
+            names = ", ".join(map(repr, self.estimators_))
+            raise ValueError(f"This is about one target. Ask `estimators_[name]`, for a name from {names}.")
+        return super()._encoded(X, **known)
+
+    def _to_save(self) -> Fitted:
+        models = {name: each._fitted for name, each in getattr(self, "estimators_", {}).items()}
+        return several.packed(models) if models else self._fitted
+
+    @classmethod
+    def _load(cls, path: str | Path, **own_code: Any) -> Self:
+        estimator = super()._load(path, **own_code)
+        if models := several.unpacked(estimator._fitted):
+            copies = {name: copy.copy(estimator) for name in models}
+            for name, fitted in models.items():
+                copies[name]._fitted = fitted
+            estimator.estimators_ = copies
+        return estimator
 
 
 class MRLNSClassifier(ClassifierMixin, _MRLNS):
     __doc__ = f"Predicts a class from several modalities.\n\n    {_MRLNS.__doc__}"
 
+    score = _MRLNS.score
+
     def predict(self, X: Any) -> np.ndarray:
-        outputs = self._outputs(X)
-        return self.classes_[self._fitted.target.decode(outputs)]
+        """Returns each row's class."""
+        outputs, target = self._outputs(X)
+        return self.classes_[target.decode(outputs)]
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """A column for each of `classes_`."""
-        outputs = self._outputs(X)
-        return self._fitted.target.probabilities(outputs)
+        """Returns each row's probabilities, with a column for each of `classes_`."""
+        outputs, target = self._outputs(X)
+        return target.probabilities(outputs)
 
-    @classmethod
-    def load(cls, path: str | Path, *, backbone: Backbone | None = None, network: Any = None) -> Self:
-        estimator = super().load(path, backbone=backbone, network=network)
-        estimator.classes_ = np.array(estimator._fitted.target.names)
-        return estimator
-
-    def _labels(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _strata(self, y: np.ndarray) -> np.ndarray:
         check_classification_targets(y)
         self.classes_, numbers = np.unique(y, return_inverse=True)
         if len(self.classes_) < 2:
             raise ValueError(f"y has only one class, {self.classes_[0]!r}. It needs at least two.")
-        return numbers.astype(np.int32), numbers
+        return numbers
+
+    def _weights(self, y: np.ndarray, given: Any) -> np.ndarray | None:
+        weights = super()._weights(y, given)
+        if self.class_weight is None:
+            return weights
+        classes, numbers = np.unique(y, return_inverse=True)
+        by_class = compute_class_weight(self.class_weight, classes=classes, y=y, sample_weight=weights)
+        return arrays.sample_weights(by_class[numbers] * (1 if weights is None else weights), len(y))
 
     def _target(self, train: np.ndarray) -> Target:
         return Target.of_classes(self.classes_.tolist())

@@ -28,19 +28,19 @@ def _class_axis(outputs: ArrayLike, task: Task) -> tuple[int, ...]:
 
 
 def _outputs_and_labels(outputs: ArrayLike, targets: ArrayLike, task: Task) -> tuple[Array, Array]:
-    """Both in the outputs' shape. A label that is no class becomes NaN, since jitted code cannot raise."""
+    """Returns both in the outputs' shape. An unknown class becomes NaN, since jitted code cannot raise."""
     classes, targets = _class_axis(outputs, task), jnp.asarray(targets)
     outputs = _checked("outputs", outputs, targets.shape + classes)
     if task == "multiclass":
         labels = targets[..., None] == jnp.arange(classes[0])
         return outputs, jnp.where(labels.any(axis=-1, keepdims=True), labels, jnp.nan)
-    return outputs, jnp.where(
-        (targets >= 0) & (targets <= 1), targets, jnp.nan
-    ) if task == "binary" else targets
+    if task == "binary":
+        return outputs, jnp.where((targets >= 0) & (targets <= 1), targets, jnp.nan)
+    return outputs, targets
 
 
 def predicted(outputs: Array, task: Task) -> Array:
-    """Ŷ: the value itself, or probabilities."""
+    """Converts outputs to Ŷ: the value itself, or probabilities."""
     if task == "regression":
         return outputs
     return jax.nn.sigmoid(outputs) if task == "binary" else jax.nn.softmax(outputs)
@@ -61,7 +61,7 @@ def margin_error_loss(predictions: ArrayLike, targets: ArrayLike, margin: ArrayL
 
 
 def _closeness(a: Array, b: Array, task: Task, theta: ArrayLike, margin: ArrayLike) -> Array:
-    """L_cf between two values of Ŷ."""
+    """Returns L_cf between two values of Ŷ."""
     if task == "multiclass":
         return 1 / (theta + 0.5 * _error(a, b).sum(axis=-1))
     return inverse_error_loss(a, b, theta) if task == "binary" else margin_error_loss(a, b, margin)

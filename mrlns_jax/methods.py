@@ -1,12 +1,17 @@
 """The methods, backbones and baselines, by name."""
 
+import copy
+from collections.abc import Mapping
+from typing import Any
+
+import flax.linen as nn
+
 from mrlns_jax.backbones.base import Backbone
 from mrlns_jax.backbones.dmd import DMD
 from mrlns_jax.backbones.misa import MISA
-from mrlns_jax.backbones.mlp import MLP
+from mrlns_jax.backbones.mlp import MLPBackbone
 from mrlns_jax.baselines.base import Baseline
 from mrlns_jax.baselines.graph_mfn import GraphMFN
-from mrlns_jax.baselines.linear import Linear
 from mrlns_jax.baselines.lmf import LMF
 from mrlns_jax.baselines.mctn import MCTN
 from mrlns_jax.baselines.mfm import MFM
@@ -14,15 +19,19 @@ from mrlns_jax.baselines.mfn import MFN
 from mrlns_jax.baselines.raven import RAVEN
 from mrlns_jax.baselines.tfn import TFN
 from mrlns_jax.config import Config
+from mrlns_jax.target import Target
+from mrlns_jax.terms.base import Term
+from mrlns_jax.terms.paper import ConstraintTerm, CounterfactualTerm, PredictionTerm
+from mrlns_jax.training.model import Attached, Network
 
-# The terms that each method trains a backbone on. A method has no network that its terms do not need.
-TERMS = {
-    "net": ("task",),
-    "aux": ("task", "prediction"),
-    "pns": ("task", "prediction", "counterfactual"),
-    "mrlns": ("task", "prediction", "counterfactual", "constraint"),
+# The terms that each method adds to a backbone's own loss.
+METHODS: dict[str, tuple[type[Term], ...]] = {
+    "net": (),
+    "aux": (PredictionTerm,),
+    "pns": (PredictionTerm, CounterfactualTerm),
+    "mrlns": (PredictionTerm, CounterfactualTerm, ConstraintTerm),
 }
-BACKBONES: dict[str, type[Backbone]] = {"mlp": MLP, "dmd": DMD, "misa": MISA}
+BACKBONES: dict[str, type[Backbone]] = {"mlp": MLPBackbone, "dmd": DMD, "misa": MISA}
 BASELINES: dict[str, type[Baseline]] = {
     "tfn": TFN,
     "lmf": LMF,
@@ -31,9 +40,37 @@ BASELINES: dict[str, type[Baseline]] = {
     "mfm": MFM,
     "mctn": MCTN,
     "raven": RAVEN,
-    "linear": Linear,
 }
 
 
-def network(method: str, config: Config) -> Backbone:
-    return (BACKBONES[config.backbone] if method in TERMS else BASELINES[method])(config)
+def network(
+    method: str,
+    config: Mapping[str, Any],
+    target: Target,
+    backbone: Backbone | None = None,
+    text_encoder: nn.Module | None = None,
+) -> Network:
+    """Builds a method or a baseline. `config` may hold any settings, and a `recipe` to replace the model's.
+
+    A user's own `backbone` replaces the one that `config` names, and a copy of it gets the settings.
+    """
+    if method in BASELINES:
+        return Network(config, target, BASELINES[method](config), text_encoder)
+    name = config.get("backbone", Attached.backbone)
+    if backbone is not None:
+        model = copy.copy(backbone)
+        if isinstance(model.config, Config):
+            Backbone.__init__(model, {**model.config, **config})
+    elif name in BACKBONES:
+        model = BACKBONES[name](config)
+    else:
+        raise ValueError(f"backbone must be one of {', '.join(BACKBONES)}, not {name!r}.")
+    terms = [term(config, target) for term in METHODS[method]]
+    return Attached(config, target, model, text_encoder, terms=terms, own=backbone is not None)
+
+
+def setting_owners(method: str) -> list[type]:
+    """Returns every class whose declared settings may apply to the method, under some backbone."""
+    if method in BASELINES:
+        return [Network, BASELINES[method]]
+    return [Attached, *BACKBONES.values(), *METHODS[method]]

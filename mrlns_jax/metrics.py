@@ -11,7 +11,7 @@ _BLOCK_ENTRIES = 2**17  # distances held at once
 
 
 def _sqrt_above(x: Array, floor: ArrayLike) -> Array:
-    """√x, and 0 up to `floor`, with a finite gradient there. NaN stays NaN."""
+    """Returns √x, and 0 up to `floor`, with a finite gradient there. NaN stays NaN."""
     small = x <= floor
     return jnp.where(small, 0, jnp.sqrt(jnp.where(small, 1, x)))
 
@@ -63,7 +63,7 @@ def distance_correlation(a: ArrayLike, b: ArrayLike) -> Array:
 
 
 def _two_class_scores(predicted: np.ndarray, actual: np.ndarray) -> tuple[float, float]:
-    """Accuracy, and F1 weighted by the true counts."""
+    """Returns the accuracy, and F1 weighted by the true counts."""
     from sklearn.metrics import f1_score  # Kept out of `import mrlns_jax`.
 
     if not len(actual):
@@ -83,12 +83,9 @@ def sentiment_metrics(predictions: npt.ArrayLike, labels: npt.ArrayLike) -> dict
         raise ValueError(f"Got {len(guess)} predictions for {len(truth)} labels.")
     if not (np.isfinite(guess).all() and np.isfinite(truth).all()):
         raise ValueError("Predictions and labels must be finite.")
-    scores = {
-        f"acc{2 * limit + 1}": float(
-            np.mean(guess.clip(-limit, limit).round() == truth.clip(-limit, limit).round())
-        )
-        for limit in (3, 2)
-    }
+    scores = {}
+    for name, limit in (("acc7", 3), ("acc5", 2)):
+        scores[name] = float(np.mean(guess.clip(-limit, limit).round() == truth.clip(-limit, limit).round()))
     scores["acc2"], scores["f1"] = _two_class_scores(guess[truth != 0] > 0, truth[truth != 0] > 0)
     scores["acc2_has_zero"], scores["f1_has_zero"] = _two_class_scores(guess >= 0, truth >= 0)
     scores["mae"] = float(np.abs(guess - truth).mean())

@@ -16,7 +16,7 @@ class PNS(NamedTuple):
 
 
 def pns_bounds(with_cause: ArrayLike, without_cause: ArrayLike) -> PNS:
-    """PNS from P(y|z) and P(y|z̄), two arrays of one shape.
+    """Computes the PNS from P(y|z) and P(y|z̄), two arrays of one shape.
 
     The difference P(y|z) − P(y|z̄) is the paper's Lemma 1. The bounds are Tian and Pearl's (2000):
     max(0, P(y|z) − P(y|z̄)) ≤ PNS ≤ min(P(y|z), 1 − P(y|z̄)).
@@ -28,7 +28,7 @@ def pns_bounds(with_cause: ArrayLike, without_cause: ArrayLike) -> PNS:
 
 
 def estimate_pns(cause: ArrayLike, outcome: ArrayLike) -> PNS:
-    """`pns_bounds` from N joint observations of two events. NaN if the cause never varies."""
+    """Estimates `pns_bounds` from N joint observations of two events. It is NaN if the cause never varies."""
     cause, outcome = jnp.asarray(cause, bool), jnp.asarray(outcome, bool)
     if cause.ndim != 1 or cause.shape != outcome.shape:
         raise ValueError(f"cause {cause.shape} and outcome {outcome.shape} must be vectors of one length.")

@@ -44,14 +44,12 @@ def synthetic_data(
         raise ValueError(f"s must be in [0, 1), not {s}.")
     rng = np.random.default_rng(seed)
     sn, flip, stray, kept = rng.random((4, rows)) < np.array([[0.5], [0.15], [0.1], [0.9]])
-    variables = np.stack(
-        [sn, sn | stray, sn & kept, s * (sn ^ reverse) + (1 - s) * rng.normal(size=rows)], axis=1
-    )
+    spurious = s * (sn ^ reverse) + (1 - s) * rng.normal(size=rows)
+    variables = np.stack([sn, sn | stray, sn & kept, spurious], axis=1)
     noisy = variables[:, :, None] + rng.normal(0, 0.3, (rows, len(VARIABLES), 7))
     modalities = tuple(
         kappa(noisy[:, :, copies], alpha, beta, repair).reshape(rows, -1).astype(np.float32)
         for copies, alpha, beta in _MODALITIES
     )
-    return SyntheticData(
-        modalities, (sn ^ flip).astype(np.int32), dict(zip(VARIABLES, variables.T, strict=True))
-    )
+    labels = (sn ^ flip).astype(np.int32)
+    return SyntheticData(modalities, labels, dict(zip(VARIABLES, variables.T, strict=True)))

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import special
 
 from mrlns_jax.losses import Task
 
@@ -39,23 +38,34 @@ class Target:
         mean, scale, median = float(train.mean()), float(train.std()) or 1.0, float(np.median(train))
         return cls("regression", 0, float(np.ptp(train)) / scale, (), mean, scale, median)
 
+    def numbers(self, labels: np.ndarray) -> np.ndarray:
+        """Returns the number of each label's class, or else the labels themselves."""
+        if not self.names:
+            return labels
+        distinct, places = np.unique(labels, return_inverse=True)
+        known = {name: number for number, name in enumerate(self.names)}
+        if unknown := [label for label in distinct.tolist() if label not in known]:
+            raise ValueError(f"The labels have {unknown[0]!r}, a class that the model was not trained on.")
+        return np.array([known[label] for label in distinct.tolist()], np.int32)[places]
+
     def encode(self, labels: np.ndarray) -> np.ndarray:
-        return np.asarray((labels - self.mean) / self.scale, "f4") if self.task == "regression" else labels
+        """Returns the user's labels as a model sees them."""
+        if self.task == "regression":
+            return np.asarray((labels - self.mean) / self.scale, np.float32)
+        return self.numbers(labels)
 
     def decode(self, outputs: np.ndarray) -> np.ndarray:
-        """Values or class numbers."""
+        """Returns values or class numbers."""
         if self.task == "regression":
             return outputs.astype(np.float64) * self.scale + self.mean
         return outputs.argmax(axis=-1) if self.task == "multiclass" else (outputs > 0).astype(int)
 
     def probabilities(self, logits: np.ndarray) -> np.ndarray:
         both = logits if self.task == "multiclass" else np.stack([np.zeros_like(logits), logits], axis=-1)
-        return special.softmax(both.astype(np.float64), axis=-1)
+        odds = np.exp(both.astype(np.float64) - both.max(axis=-1, keepdims=True))
+        return odds / odds.sum(axis=-1, keepdims=True)
 
     def right(self, outputs: np.ndarray, labels: np.ndarray) -> np.ndarray:
-        guess = self.decode(outputs)
-        return (
-            (guess > self.threshold) == (labels > self.threshold)
-            if self.task == "regression"
-            else guess == labels
-        )
+        if self.task == "regression":
+            return (self.decode(outputs) > self.threshold) == (labels > self.threshold)
+        return self.decode(outputs) == labels

@@ -1,8 +1,6 @@
 """NestedVAE: learn from pairs what two inputs share, and forget the domain they came from."""
 
-import importlib
-from typing import Any
-
+from fit_jax.lazy import lazy_attributes
 from nested_vae_jax.losses import (
     NestedVAELoss,
     beta_schedule,
@@ -32,23 +30,10 @@ _LAZY = {
     "squared_mmd": "baselines.info_vae",
 }
 
-__all__ = [
-    "NestedVAELoss",
-    "PairSampler",
-    "adjusted_parity",
-    "beta_schedule",
-    "change_accuracy",
-    "gaussian_kl",
-    "nested_vae_loss",
-    "reconstruction_loss",
-]
+__all__ = ["NestedVAELoss", "beta_schedule", "gaussian_kl", "nested_vae_loss", "reconstruction_loss"]
+__all__ += ["PairSampler", "adjusted_parity", "change_accuracy"]
 __all__ += _LAZY
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _LAZY:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_LAZY[name]}"), name)
+__getattr__ = lazy_attributes(__name__, _LAZY)
 
 
 def __dir__() -> list[str]:

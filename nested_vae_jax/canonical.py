@@ -49,7 +49,7 @@ class PairMoments(NamedTuple):
 
     @classmethod
     def of(cls, codes: Array) -> "PairMoments":
-        """From a batch, 2×B×d."""
+        """Computes the moments of a batch of codes, 2×B×d."""
         mean = codes.mean(axis=(0, 1))
         own, partner = (array.reshape(-1, len(mean)) - mean for array in (codes, codes[::-1]))
         return cls(mean, _product(own.T, own) / len(own), _product(own.T, partner) / len(own))
@@ -62,7 +62,7 @@ def unwhiten(codes: Array, moments: PairMoments) -> Array:
 
 
 def shared_coordinates(codes: Array, moments: PairMoments, cutoff: ArrayLike, resolution: ArrayLike) -> Array:
-    """N×d codes along their canonical directions, in falling order of the correlation ρ within pairs.
+    """Projects N×d codes on their canonical directions, in falling order of the correlation ρ in pairs.
 
     Each coordinate has a variance of 1, is rounded to `resolution` times √(1 − ρ), which is its deviation
     within a group, and is then scaled by ρ. Those with ρ below `cutoff` times the largest are zero.

@@ -1,54 +1,79 @@
 """The training aids that `nested_vae_plus` and its control, `contrastive`, both get."""
 
+from typing import Annotated, Any
+
 import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
 from jax.typing import ArrayLike
 
-from nested_vae_jax.model import Model, Tree
+from fit_jax.nn.functions import cosine_decay, drop, follow
+from nested_vae_jax.model import Network, Tree
 
-_MEMORY = 100  # steps
 _PEAK = 2.5  # times the learning rate, since the schedule spends half of its time near zero
+_SIDE_PER_SHIFT = 12
+_LARGE_GROUP = 1000  # rows. Larger groups are hard to memorise, and there shifts only slow the learning.
 
 
 def drop_inputs(key: Array, x: Array, rate: ArrayLike) -> Array:
-    """Dropout of pairs (2×B×…) towards the batch's mean. It leaves each input's expected value as it is."""
-    # One byte decides each value, which takes a quarter of the random words that `bernoulli` would.
-    words = jax.random.bits(key, (-(-x.size // 4),), jnp.uint32)
-    draws = jax.lax.bitcast_convert_type(words, jnp.uint8).ravel()[: x.size].reshape(x.shape)
-    dropped, centre = jnp.floor(256 * jnp.float32(rate)), x.mean(axis=(0, 1))
-    return centre + (x - centre) * (draws >= dropped) * (256 / (256 - dropped))
+    """Drops values of pairs (2×B×…) to the batch's mean. Each input keeps its expected value."""
+    centre = x.mean(axis=(0, 1))
+    return centre + drop(x - centre, rate, key, coarse=True)
 
 
-def follow(average: Tree, value: Tree, step: Array) -> Tree:
-    """A running average over about the last hundred steps. No gradient passes through it."""
-    return optax.incremental_update(jax.lax.stop_gradient(value), average, 1 / jnp.minimum(step + 1, _MEMORY))
+def shift_images(key: Array, images: Array, most: int) -> Array:
+    """Moves each of N images by up to `most` pixels along both axes. Its edges fill the gap."""
+    channels = images.ndim - 3
+    padded = jnp.pad(images, [(0, 0), (most, most), (most, most)] + [(0, 0)] * channels, "edge")
+    corners = jax.random.randint(key, (len(images), 2), 0, 2 * most + 1)
+    return jax.vmap(lambda x, at: jax.lax.dynamic_slice(x, (*at, *[0] * channels), images.shape[1:]))(
+        padded, corners
+    )
 
 
-class Denoising(Model):
-    """The encoder reads inputs with values dropped, on a standard scale. AdamW's rate falls along a cosine.
+class Denoising(Network):
+    """The encoder reads inputs with values dropped and images shifted, on a standard scale.
 
-    The scale is one running mean and one deviation for all of an input's values.
+    The scale is one running mean and one deviation for all of an input's values. AdamW's rate falls along a
+    cosine.
     """
+
+    image_shift: Annotated[
+        int | None,
+        "Training moves images by up to this many pixels. 'auto': a twelfth of a side, or 0 in large groups.",
+        "[0, 64]",
+    ] = None
+
+    def settings(self) -> dict[str, Any]:
+        idle = () if len(self.problem.shape) > 1 else ("image_shift",)
+        return {name: value for name, value in super().settings().items() if name not in idle}
+
+    def recipe(self) -> dict[str, Any]:
+        """A recipe from before images were shifted lacks `shift`, and keeps them still."""
+        if self.config.get("recipe") is not None or len(self.problem.shape) == 1:
+            return super().recipe()
+        scarce = self.problem.pairs <= _LARGE_GROUP * self.problem.groups
+        return super().recipe() | {"shift": min(self.problem.shape[:2]) // _SIDE_PER_SHIFT if scarce else 0}
 
     def initial_state(self) -> Tree:
         return {"centre": jnp.float32(0), "spread": jnp.float32(1)}
 
     def adamw(self, weight_decay: float) -> optax.GradientTransformation:
-        rate = optax.cosine_decay_schedule(_PEAK * self.config.learning_rate, self.problem.steps)
+        rate = cosine_decay(_PEAK * self.learning_rate, self.steps)
         return optax.adamw(rate, weight_decay=weight_decay)
 
     def standardised(self, state: Tree, x: Array) -> Array:
         return (x - state["centre"]) / state["spread"]
 
-    def corrupted(
-        self, state: Tree, x: Array, key: Array, step: Array, rate: ArrayLike
-    ) -> tuple[Array, Tree]:
-        """What the encoder reads of packed pairs in training, and the new state."""
+    def noisy(self, state: Tree, x: Array, key: Array, step: Array, rate: ArrayLike) -> tuple[Array, Tree]:
+        """Returns the packed pairs as the encoder reads them in training, and the new state."""
         if len(self.problem.shape) == 1:
             # Cancelling a domain can take every column of a table, so its dropout fades out by half time.
-            rate = rate * jnp.maximum(1 - 2 * step / self.problem.steps, 0)
+            rate = rate * jnp.maximum(1 - 2 * step / self.steps, 0)
+        elif most := self.recipe().get("shift", 0) if self.image_shift is None else self.image_shift:
+            images = self.networks.unpack(x.reshape(-1, *x.shape[2:]))
+            x = self.networks.pack(shift_images(jax.random.fold_in(key, 1), images, most)).reshape(x.shape)
         batch = {"centre": x.mean(), "spread": jnp.sqrt(x.var(axis=(0, 1)).mean()) + 1e-6}
         state = state | follow({name: state[name] for name in batch}, batch, step)
         return self.standardised(state, drop_inputs(key, x, rate)), state

@@ -7,11 +7,13 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
+from fit_jax.nn.kernels import softplus
+
 Likelihood = Literal["bernoulli", "gaussian"]
 
 
 def same_shape(**arrays: ArrayLike) -> list[Array]:
-    """The arguments as floating-point arrays. Raises where broadcasting would hide a mistake."""
+    """Returns the arguments as floating-point arrays. Raises where broadcasting would hide a mistake."""
     values = [jnp.asarray(value) for value in arrays.values()]
     if len({value.shape for value in values}) > 1:
         shapes = ", ".join(f"{name} {value.shape}" for name, value in zip(arrays, values, strict=True))
@@ -33,7 +35,7 @@ def pair_errors(reconstruction: ArrayLike, codes: Array) -> Array:
 
 
 def sample(key: Array, mean: Array, log_variance: Array) -> Array:
-    """One reparameterised draw from N(mean, exp(log_variance))."""
+    """Returns one reparameterised draw from N(mean, exp(log_variance))."""
     return mean + jnp.exp(0.5 * log_variance) * jax.random.normal(key, mean.shape, mean.dtype)
 
 
@@ -44,15 +46,6 @@ def gaussian_kl(mean: ArrayLike, log_variance: ArrayLike) -> Array:
     """
     mean, log_variance = same_shape(mean=mean, log_variance=log_variance)
     return 0.5 * jnp.sum(mean**2 + jnp.expm1(log_variance) - log_variance, axis=-1)
-
-
-@jax.custom_jvp
-def _softplus(x: Array) -> Array:
-    """As `jax.nn.softplus` to within 1e-7. That one uses log1p, which is not vectorised on a CPU."""
-    return jnp.maximum(x, 0) + jnp.log(1 + jnp.exp(-jnp.abs(x)))
-
-
-_softplus.defjvps(lambda tangent, _, x: tangent * (0.5 + 0.5 * jnp.tanh(0.5 * x)))
 
 
 def reconstruction_loss(
@@ -66,15 +59,14 @@ def reconstruction_loss(
     outputs, inputs = same_shape(outputs=outputs, inputs=inputs)
     if likelihood not in ("bernoulli", "gaussian"):
         raise ValueError(f"likelihood must be 'bernoulli' or 'gaussian', not {likelihood!r}.")
-    errors = _softplus(outputs) - inputs * outputs if likelihood == "bernoulli" else (outputs - inputs) ** 2
+    errors = softplus(outputs) - inputs * outputs if likelihood == "bernoulli" else (outputs - inputs) ** 2
     return errors.reshape(*errors.shape[:batch_axes], -1).sum(axis=-1)
 
 
-def beta_schedule(step: ArrayLike, steps: int, peak: ArrayLike = 1.0) -> Array:
+def beta_schedule(step: ArrayLike, steps: ArrayLike, peak: ArrayLike = 1.0) -> Array:
     """β(t): linear from 0 to `peak` over the first 30% of `steps`, then linear to a quarter of it."""
-    return jnp.asarray(peak) * jnp.interp(
-        jnp.asarray(step) / steps, jnp.array([0.0, 0.3, 1.0]), jnp.array([0.0, 1.0, 0.25])
-    )
+    share = jnp.interp(jnp.asarray(step) / steps, jnp.array([0.0, 0.3, 1.0]), jnp.array([0.0, 1.0, 0.25]))
+    return jnp.asarray(peak) * share
 
 
 class NestedVAELoss(NamedTuple):
@@ -127,21 +119,17 @@ def nested_vae_loss(
         likelihood: See `reconstruction_loss`.
         stop_target_gradient: Treats u_j as a constant.
     """
-    mean, log_variance, nested_outputs, codes = paired(
-        mean=mean,
-        log_variance=log_variance,
-        nested_outputs=nested_outputs,
-        codes=mean if codes is None else codes,
+    codes = mean if codes is None else codes
+    mean, log_variance, guess, codes = paired(
+        mean=mean, log_variance=log_variance, nested_outputs=nested_outputs, codes=codes
     )
-    nested_mean, nested_log_variance = paired(
-        nested_mean=nested_mean, nested_log_variance=nested_log_variance
-    )
+    shared = paired(nested_mean=nested_mean, nested_log_variance=nested_log_variance)
     targets = jax.lax.stop_gradient(codes) if stop_target_gradient else codes
     terms = same_shape(
         inputs=reconstruction_loss(outputs, inputs, likelihood, batch_axes=2),
         mean=gaussian_kl(mean, log_variance),
-        nested_outputs=jnp.sum((nested_outputs - targets[::-1]) ** 2, axis=-1),
-        nested_mean=gaussian_kl(nested_mean, nested_log_variance),
+        nested_outputs=jnp.sum((guess - targets[::-1]) ** 2, axis=-1),
+        nested_mean=gaussian_kl(*shared),
     )
     reconstruction, kl, nested, nested_kl = (term.sum(axis=0).mean() for term in terms)
     total = outer_weight * (reconstruction + beta * kl) + nested_weight * (nested + nested_beta * nested_kl)

@@ -1,18 +1,22 @@
-"""The methods that the engine trains, by name."""
+"""The methods, by name."""
 
+from fit_jax.model import Family
 from nested_vae_jax.baselines.ada_gvae import AdaGVAE
 from nested_vae_jax.baselines.beta_vae import BetaVAE
 from nested_vae_jax.baselines.contrastive import Contrastive
 from nested_vae_jax.baselines.dip_vae import DipVAEI, DipVAEII
 from nested_vae_jax.baselines.hamaguchi import Hamaguchi
 from nested_vae_jax.baselines.info_vae import InfoVAE
+from nested_vae_jax.baselines.linear import Linear
 from nested_vae_jax.baselines.mathieu import Mathieu
 from nested_vae_jax.baselines.ml_vae import MLVAE
-from nested_vae_jax.model import Model
+from nested_vae_jax.baselines.pca import PrincipalComponents
+from nested_vae_jax.coder import Coder, Problem
+from nested_vae_jax.migrations.model_file import migrated
 from nested_vae_jax.nested import Nested
 from nested_vae_jax.plus import NestedPlus
 
-MODELS: dict[str, type[Model]] = {
+MODELS: dict[str, type[Coder]] = {
     "nested_vae": Nested,
     "nested_vae_plus": NestedPlus,
     "beta_vae": BetaVAE,
@@ -24,4 +28,7 @@ MODELS: dict[str, type[Model]] = {
     "mathieu": Mathieu,
     "hamaguchi": Hamaguchi,
     "contrastive": Contrastive,
+    "linear": Linear,
+    "pca": PrincipalComponents,
 }
+FAMILY = Family("NestedVAE", MODELS, Problem, migrated)

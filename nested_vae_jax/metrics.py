@@ -19,7 +19,7 @@ def adjusted_parity(scores: ArrayLike, chance: float = 0.0) -> float:
 
 
 def change_threshold(distances: ArrayLike) -> float:
-    """The boundary of 2-means on the distances between codes. Pairs beyond it count as changed.
+    """Returns the boundary of 2-means on the distances between codes. Pairs beyond it count as changed.
 
     In one dimension the best split is found exactly, so the result needs no seed.
     """
@@ -34,7 +34,7 @@ def change_threshold(distances: ArrayLike) -> float:
 
 
 def change_accuracy(distances: ArrayLike, changed: ArrayLike) -> float:
-    """The share of pairs that `change_threshold` sorts correctly. `changed` has one boolean per distance."""
+    """Returns the share of pairs that `change_threshold` sorts correctly. `changed` is boolean."""
     distances, changed = np.asarray(distances), np.asarray(changed, bool)
     if distances.shape != changed.shape:
         raise ValueError(f"distances {distances.shape} and changed {changed.shape} must have one shape.")

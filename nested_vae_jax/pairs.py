@@ -3,13 +3,21 @@
 import functools
 import warnings
 from collections.abc import Callable
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from numpy.typing import ArrayLike
+
+from sweep_jax.buckets import bucket, padded
+from sweep_jax.inference import Compiled
+from sweep_jax.runs import Drawn
+
+_LEAST_ROWS = 4096
+_CONFOUNDED = "Each group lies in one domain, so nothing can tell a group's effect from its domain's."
 
 
 class _Tables(NamedTuple):
@@ -20,17 +28,29 @@ class _Tables(NamedTuple):
     group_size: np.ndarray
     cell_start: np.ndarray  # per sorted row
     cell_size: np.ndarray
+    groups: np.ndarray  # Their number. The arrays are padded, so that similar sizes share a program.
 
 
-@functools.partial(jax.jit, static_argnames="count")
 def _draw(tables: _Tables, key: Array, count: int) -> Array:
+    """Draws 2×count rows. A larger count only appends pairs."""
     keys = jax.random.split(key, 3)
-    group = jax.random.randint(keys[0], (count,), 0, len(tables.group_start))
+    group = jax.random.randint(keys[0], (count,), 0, tables.groups)
     start, size = tables.group_start[group], tables.group_size[group]
     first = start + jax.random.randint(keys[1], (count,), 0, size)
     second = start + jax.random.randint(keys[2], (count,), 0, size - tables.cell_size[first])
     second += jnp.where(second >= tables.cell_start[first], tables.cell_size[first], 0)
     return jnp.stack([tables.rows[first], tables.rows[second]])
+
+
+@dataclass(frozen=True)
+class _DrawEpoch:
+    batch_size: int
+
+    def __call__(self, arrays: tuple[_Tables, Array], epoch: Array, steps: int) -> Array:
+        tables, seed = arrays
+        # The engine splits the seed's key in two; a third part is independent of both.
+        key = jax.random.fold_in(jax.random.split(jax.random.key(seed), 3)[2], epoch)
+        return _draw(tables, key, steps * self.batch_size).reshape(2, steps, self.batch_size).swapaxes(0, 1)
 
 
 class PairSampler:
@@ -67,37 +87,40 @@ class PairSampler:
         usable = cell_size[cell_of[start]] < size
         need = "two members" if domains is None else "members from two domains"
         if not usable.any():
-            raise ValueError(f"No group has {need}, so there are no pairs.")
+            cause = ""
+            if domains is not None:
+                one = "There is only one domain, so there is nothing to forget. Leave the domains out."
+                cause = " " + (one if not cell.any() else _CONFOUNDED)
+            raise ValueError(f"No group has {need}, so there are no pairs.{cause}")
         if not usable.all():
-            warnings.warn(
-                f"{np.sum(~usable)} of {len(usable)} groups lack {need} and are left out.", stacklevel=2
-            )
-        tables = _Tables(rows[order], start[usable], size[usable], cell_start[cell_of], cell_size[cell_of])
-        self._tables = jax.device_put(tables)
+            problem = f"{np.sum(~usable)} of {len(usable)} groups lack {need} and are left out."
+            warnings.warn(problem, stacklevel=2)
+        arrays = rows[order], start[usable], size[usable], cell_start[cell_of], cell_size[cell_of]
+        self._count, self._extremes = len(rows), (rows.min(), rows.max())
+        tables: list[Any] = [padded(each.astype(np.int32), bucket(len(rows), _LEAST_ROWS)) for each in arrays]
+        self._tables = _Tables._make([*tables, np.int32(usable.sum())])
 
     def sample(self, key: Array, count: int) -> Array:
-        """The rows of `count` pairs, 2×count."""
-        return _draw(self._tables, key, count)
+        """Draws the rows of `count` pairs, 2×count."""
+        return Compiled((_draw, count), functools.partial(_draw, count=count))(self._tables, key)
 
     def steps(self, batch_size: int) -> int:
-        """Steps in an epoch, which is as many pairs as there are rows, rounded up to whole batches."""
-        return -(-len(self._tables.rows) // batch_size)
+        """Returns the steps in an epoch, which has as many pairs as there are rows, in whole batches."""
+        return -(-self._count // batch_size)
 
-    def batches(self, batch_size: int, seed: int) -> Callable[[int], Array]:
-        """A `sweep_jax.Run`'s batches: from the epoch to rows of shape steps×2×batch_size."""
-        steps = self.steps(batch_size)
-        # The engine splits the seed's key in two; a third part is independent of both.
-        key = jax.random.split(jax.random.key(seed), 3)[2]
+    def batches(self, batch_size: int, seed: int, *, steps: int | None = None) -> Callable[[int], Array]:
+        """Returns a `sweep_jax.Run`'s batches: a function from the epoch to rows, steps×2×batch_size."""
+        tables, steps = (self._tables, np.uint32(seed)), steps or self.steps(batch_size)
+        return Drawn(_DrawEpoch(batch_size), tables, steps, (2, batch_size), self._extremes)
 
-        def epoch_rows(epoch: int) -> Array:
-            pairs = self.sample(jax.random.fold_in(key, epoch), steps * batch_size)
-            return pairs.reshape(2, steps, batch_size).swapaxes(0, 1)
 
-        return epoch_rows
+def drawn_pairs(sampler: PairSampler, seed: int, count: int) -> np.ndarray:
+    """Returns the sampler's 2×count rows on the host. Similar counts share one program."""
+    return np.asarray(sampler.sample(jax.random.key(seed), bucket(count, _LEAST_ROWS)))[:, :count]
 
 
 def mixed_pairs(pairs: np.ndarray, groups: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:
-    """2×P rows that share a group, then as many with the second shuffled; and which pairs differ in group."""
+    """Appends to 2×P pairs a copy with shuffled partners. Returns those, and which pairs differ in group."""
     shuffled = np.stack([pairs[0], np.random.default_rng(seed).permutation(pairs[1])])
     rows = np.hstack([pairs, shuffled])
     return rows, groups[rows[0]] != groups[rows[1]]

@@ -1,19 +1,28 @@
 """Our recipe for NestedVAE. docs/nested-vae-plus.md gives the reason for each part."""
 
-from typing import NamedTuple
+import functools
+from collections.abc import Sequence
+from typing import Annotated, Any, NamedTuple
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax import Array
 from jax.typing import ArrayLike
 
+from fit_jax.model import Trial, Weights
+from fit_jax.nn.functions import follow
+from fit_jax.nn.layers import MLP
 from nested_vae_jax.canonical import PairMoments, shared_coordinates, unwhiten, whiten
-from nested_vae_jax.denoising import Denoising, follow
+from nested_vae_jax.denoising import Denoising
+from nested_vae_jax.held_out import divided
 from nested_vae_jax.losses import beta_schedule, gaussian_kl, pair_errors, paired, sample
-from nested_vae_jax.model import Terms, Tree
-from nested_vae_jax.networks import MLP
+from nested_vae_jax.model import Losses, Tree
+from nested_vae_jax.nested import Beta, NestedHidden
+from nested_vae_jax.read_out import fit_read_out, read_out
+from sweep_jax import Result, Run
 
 
 class NestedVAEPlusLoss(NamedTuple):
@@ -60,16 +69,14 @@ def nested_vae_plus_loss(
         agreement_weight: α.
         bottleneck: b.
     """
-    mean, log_variance, predicted = paired(
-        mean=mean, log_variance=log_variance, nested_outputs=nested_outputs
-    )
+    mean, log_variance, guess = paired(mean=mean, log_variance=log_variance, nested_outputs=nested_outputs)
     shared = paired(nested_mean=nested_mean, nested_log_variance=nested_log_variance)
     if jnp.ndim(data_variance):
         raise ValueError(f"data_variance must be a scalar, not of shape {jnp.shape(data_variance)}.")
     errors, kl = pair_errors(reconstruction, mean).mean(), gaussian_kl(mean, log_variance).mean()
     nested_kl = pair_errors(gaussian_kl(*shared), mean).mean()
     partners = whiten(mean)[::-1]
-    explained = jnp.sum(partners**2 - (predicted - partners) ** 2, axis=-1).mean()
+    explained = jnp.sum(partners**2 - (guess - partners) ** 2, axis=-1).mean()
     agreement = jnp.sum(partners[0] * partners[1], axis=-1).mean()
     outer = outer_weight * (errors + beta * kl) / data_variance
     compression = bottleneck * jax.lax.stop_gradient(jax.nn.relu(explained)) * nested_kl
@@ -78,31 +85,79 @@ def nested_vae_plus_loss(
 
 
 class NestedPlus(Denoising):
-    """The representation is the nested mean in `shared_coordinates`, from moments kept during training."""
+    """The network's code is the nested mean in `shared_coordinates`, from moments kept during training.
+
+    Held-out pairs then fit a `read_out` of it. A recipe from before that existed trains on all pairs.
+    """
+
+    plus_latent: Annotated[int, "The width of the outer and the shared code.", "[1, 256]"] = 16
+    nested_hidden: NestedHidden = (64, 64)
+    beta: Beta = 1.0
+    plus_dropout: Annotated[float, "The share of input values that is dropped.", "[0, 1)"] = 0.3
+    plus_weight_decay: Annotated[float, "AdamW's weight decay."] = 0.5
+    plus_outer_weight: Annotated[float, "γ, the weight of the outer VAE."] = 1.0
+    plus_agreement: Annotated[float, "α, the weight of the outer codes' agreement."] = 0.3
+    plus_bottleneck: Annotated[float, "b, the weight of the nested KL divergence."] = 0.01
+    plus_cutoff: Annotated[float, "Drops directions below this share of the top correlation.", "[0, 1]"] = 0.5
+    plus_resolution: Annotated[float, "To forget more, rounds to this many within-group deviations."] = 0.0
+    plus_twin: Annotated[bool, "Lets the linear twin into the code, where held-out pairs favour that."] = True
+
+    code_settings = ("plus_cutoff", "plus_resolution")
+
+    def recipe(self) -> dict[str, Any]:
+        return super().recipe() | ({} if self.config.get("recipe") is not None else {"read_out": 1})
+
+    def runs(self, trial: Trial) -> list[Run]:
+        """A few rows can be spared, but whole groups cannot. So those are held out of a second run alone."""
+        if "read_out" not in self.recipe():
+            return super().runs(trial)
+        division, steps = divided(trial.data, trial.seed), self.steps // self.epochs
+        parts = {trial.name: division.rest}
+        if division.by_group:
+            parts = {trial.name: trial.data, f"{trial.name};pilot=1": division.rest}
+        return [self.run(name, trial, self.batches(data, trial.seed, steps)) for name, data in parts.items()]
+
+    def fit(self, trial: Trial, results: Sequence[Result]) -> Weights:
+        params, state = super().fit(trial, results)
+        if "read_out" not in self.recipe():
+            return params, state
+        (x,), seed = trial.data.values, trial.seed
+        final, pilot = (
+            functools.partial(self.codes, (r.params, r.state), x) for r in (results[0], results[-1])
+        )
+        # Neighbours are found in the twin's own components, so they cannot judge it.
+        searched = trial.data.pairs_are_found and trial.data.domains is not None
+        with_twin = self.plus_twin and not self.plus_resolution and not searched
+        fitted = fit_read_out(final, pilot, trial.data, divided(trial.data, seed), seed, with_twin)
+        return params, state | {"read_out": fitted}
+
+    def codes(self, weights: Weights, x: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        state = dict(weights[1])
+        fitted = state.pop("read_out", None)
+        network = functools.partial(super().codes, (weights[0], state), x)
+        return network(rows) if fitted is None else read_out(fitted, network, x, rows)
 
     @property
     def width(self) -> int:
-        return self.config.plus_latent
+        return self.plus_latent
 
     def modules(self) -> dict[str, tuple[nn.Module, int | None]]:
-        hidden = self.config.nested_hidden
+        hidden = self.nested_hidden
         return super().modules() | {
             "nested_encoder": (MLP(hidden, 2 * self.width), self.width),
             "nested_decoder": (MLP(hidden[::-1], self.width), self.width),
         }
 
     def initial_state(self) -> Tree:
-        moments = PairMoments.of(jnp.zeros((2, 1, self.width)))
+        moments = PairMoments.of(jnp.zeros((2, 1, self.width)))._asdict()
         return super().initial_state() | {"outer": moments, "shared": moments}
 
     def optimizer(self) -> optax.GradientTransformation:
-        return self.adamw(self.config.plus_weight_decay)
+        return self.adamw(self.plus_weight_decay)
 
-    def loss(
-        self, params: Tree, state: Tree, x: Array, group: Array, key: Array, step: Array
-    ) -> tuple[Array, Terms, Tree]:
-        config, keys = self.config, jax.random.split(key, 3)
-        noisy, state = self.corrupted(state, x, keys[2], step, config.plus_dropout)
+    def loss(self, params: Tree, state: Tree, x: Array, group: Array, key: Array, step: Array) -> Losses:
+        keys = jax.random.split(key, 3)
+        noisy, state = self.noisy(state, x, keys[2], step, self.plus_dropout)
         mean, log_variance = self.gaussian(params, "encoder", noisy, 2)
         shared = self.gaussian(params, "nested_encoder", mean, 2)
         terms = nested_vae_plus_loss(
@@ -112,28 +167,24 @@ class NestedPlus(Denoising):
             self.apply(params, "nested_decoder", sample(keys[1], *shared), 2),
             *shared,
             data_variance=state["spread"] ** 2 * x[0, 0].size,
-            beta=beta_schedule(step, self.problem.steps, config.beta),
-            outer_weight=config.plus_outer_weight,
-            agreement_weight=config.plus_agreement,
-            bottleneck=config.plus_bottleneck,
+            beta=beta_schedule(step, self.steps, self.beta),
+            outer_weight=self.plus_outer_weight,
+            agreement_weight=self.plus_agreement,
+            bottleneck=self.plus_bottleneck,
         )._asdict()
-        codes = {"outer": mean, "shared": shared[0]}
-        moments = {name: follow(state[name], PairMoments.of(code), step) for name, code in codes.items()}
-        return terms.pop("total"), terms, state | moments
+        for name, codes in {"outer": mean, "shared": shared[0]}.items():
+            state = state | {name: follow(state[name], PairMoments.of(codes)._asdict(), step)}
+        return terms.pop("total"), terms, state
 
     def code(self, params: Tree, state: Tree, x: Array) -> Array:
-        shared = self._means(params, state, x)[1]
-        return shared_coordinates(
-            shared, state["shared"], self.config.plus_cutoff, self.config.plus_resolution
-        )
+        shared, moments = self._means(params, state, x)[1], PairMoments(**state["shared"])
+        return shared_coordinates(shared, moments, self.plus_cutoff, self.plus_resolution)
 
     def decodings(self, params: Tree, state: Tree, x: Array) -> dict[str, Array]:
         outer, shared = self._means(params, state, x)
-        partner = unwhiten(self.apply(params, "nested_decoder", shared), state["outer"])
-        return {
-            "reconstruction": self.apply(params, "decoder", outer),
-            "shared": self.apply(params, "decoder", partner),
-        }
+        partner = unwhiten(self.apply(params, "nested_decoder", shared), PairMoments(**state["outer"]))
+        codes = {"reconstruction": outer, "shared": partner}
+        return {name: self.apply(params, "decoder", code) for name, code in codes.items()}
 
     def _means(self, params: Tree, state: Tree, x: Array) -> tuple[Array, Array]:
         outer = self.gaussian(params, "encoder", self.standardised(state, x))[0]

@@ -2,6 +2,8 @@
 
 from sweep_jax.checkpoints import CheckpointError
 from sweep_jax.loop import Sweep
+from sweep_jax.results import load_results
 from sweep_jax.runs import Clock, Failure, Method, Result, Run, shuffled_batches
 
-__all__ = ["CheckpointError", "Clock", "Failure", "Method", "Result", "Run", "Sweep", "shuffled_batches"]
+__all__ = ["CheckpointError", "Clock", "Failure", "Method", "Result", "Run", "Sweep"]
+__all__ += ["load_results", "shuffled_batches"]

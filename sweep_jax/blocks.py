@@ -12,6 +12,7 @@ from sweep_jax.runs import Tree
 
 _BLOCK_BYTES = 2**24
 _LARGE_BYTES = 2**28
+_BLOCKS_PER_FETCH = 8
 
 
 def take(tree: Tree, rows: np.ndarray | slice) -> Tree:
@@ -19,7 +20,7 @@ def take(tree: Tree, rows: np.ndarray | slice) -> Tree:
 
 
 def blocks(tree: Tree, rows: np.ndarray | None = None) -> Iterator[Tree]:
-    """Those rows of the arrays, by default all, in order and in parts of about 16 MB."""
+    """Yields the given rows of the arrays (by default all), in order and in blocks of about 16 MB."""
     count = len(jax.tree.leaves(tree)[0])
     size = max(1, _BLOCK_BYTES * count // max(tree_bytes(tree), 1))
     for first in range(0, count if rows is None else len(rows), size):
@@ -27,18 +28,20 @@ def blocks(tree: Tree, rows: np.ndarray | None = None) -> Iterator[Tree]:
 
 
 def per_row(function: Callable[[Tree], np.ndarray], tree: Tree) -> np.ndarray:
-    """`function(tree)`, for one that treats each row on its own."""
+    """Computes `function(tree)` block by block. The function must treat each row independently."""
     return np.concatenate([function(block) for block in blocks(tree)])
 
 
 def by_blocks(function: Callable[[np.ndarray], Tree], rows: np.ndarray, size: int) -> Tree:
     """Joins the arrays that `function` gives for `rows`. Every block is full, so all share a compilation."""
-    parts = [jax.device_get(function(block)) for block in np.resize(rows, (-(-len(rows) // size), size))]
+    full, parts = np.resize(rows, (-(-len(rows) // size), size)), []
+    for first in range(0, len(full), _BLOCKS_PER_FETCH):
+        parts += jax.device_get([function(block) for block in full[first : first + _BLOCKS_PER_FETCH]])
     return jax.tree.map(lambda *arrays: np.concatenate(arrays)[: len(rows)], *parts)
 
 
 class Lazy:
-    """Stands for `function(source)`, and computes the rows that are asked for. See `mapped`."""
+    """An array that computes the rows of `function(source)` on demand. See `mapped`."""
 
     def __init__(self, function: Callable[[Tree], np.ndarray], source: Tree) -> None:
         self._function, self._source = function, source
@@ -60,6 +63,6 @@ class Lazy:
 
 
 def mapped(function: Callable[[Tree], np.ndarray], source: Tree) -> Any:
-    """`function(source)`, for one that treats each row on its own. Beyond 256 MB it stays `Lazy`."""
+    """Returns `function(source)`, as a `Lazy` array above 256 MB. Rows must be treated independently."""
     lazy = Lazy(function, source)
     return lazy if tree_bytes(lazy) > _LARGE_BYTES else np.asarray(lazy)

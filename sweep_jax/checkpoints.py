@@ -1,9 +1,12 @@
 """Orbax checkpoints: a numbered folder per group of runs, and in it one folder per saved step."""
 
+import contextlib
 import math
 import os
 import re
+import tempfile
 import zlib
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,17 +16,22 @@ import numpy as np
 
 from sweep_jax.runs import Tree
 
-_FORMAT = 1
+Leaves = dict[str, np.ndarray]
+Upgrade = Callable[[Leaves], Mapping[str, np.ndarray]]
+
+_FORMAT = 2
+_MISREAD = re.compile(r"[\[*?\\]|gs:/")  # Orbax takes such a path for a glob or a URL, and loses the arrays.
 
 
 class CheckpointError(Exception):
     """A checkpoint is missing, damaged, or does not belong to this sweep."""
 
 
-def _manager(directory: Path, writes: bool) -> Any:
-    import orbax.checkpoint as ocp  # Takes seconds, which users of the losses alone should not pay.
+@contextlib.contextmanager
+def _manager(directory: Path, writes: bool) -> Iterator[Any]:
+    import orbax.checkpoint as ocp  # Imported late, because importing it takes seconds.
 
-    own = jax.process_index()  # It writes alone, so Orbax must not wait for other processes.
+    own = jax.process_index()  # This process writes alone, so Orbax must not wait for the others.
     options = ocp.CheckpointManagerOptions(
         max_to_keep=2,
         create=False,
@@ -31,17 +39,29 @@ def _manager(directory: Path, writes: bool) -> Any:
         enable_async_checkpointing=False,
         multiprocessing_options=ocp.options.MultiprocessingOptions(primary_host=own, active_processes={own}),
     )
-    return ocp.CheckpointManager(directory.resolve(), options=options)
+    with contextlib.ExitStack() as stack:
+        path = directory.resolve()
+        if _MISREAD.search(path.as_posix()):
+            path = Path(stack.enter_context(tempfile.TemporaryDirectory()), "link")
+            path.symlink_to(directory.resolve(), target_is_directory=True)
+        yield stack.enter_context(ocp.CheckpointManager(path, options=options))
 
 
-def _index(tree: Tree) -> list[list[Any]]:
-    return [
-        [jax.tree_util.keystr(path, simple=True, separator="/"), str(leaf.dtype), list(leaf.shape)]
-        for path, leaf in jax.tree.leaves_with_path(tree)
-    ]
+def _by_name(pairs: Iterable[tuple[str, np.ndarray]]) -> Leaves:
+    leaves: Leaves = {}
+    for name, leaf in pairs:
+        while name in leaves:  # A key with a slash in it can spell another leaf's path.
+            name += "'"
+        leaves[name] = leaf
+    return leaves
 
 
-def _checksums(arrays: dict[str, np.ndarray]) -> dict[str, int]:
+def _named(tree: Tree) -> Leaves:
+    paths = jax.tree.leaves_with_path(tree)
+    return _by_name((jax.tree_util.keystr(path, simple=True, separator="/"), leaf) for path, leaf in paths)
+
+
+def _checksums(arrays: Leaves) -> dict[str, int]:
     return {dtype: zlib.crc32(array.view(np.uint8).data) for dtype, array in arrays.items()}
 
 
@@ -65,13 +85,14 @@ class Checkpoint:
         for leaf in jax.tree.leaves(tree):
             parts.setdefault(str(leaf.dtype), []).append(leaf.ravel())
         arrays = {dtype: np.concatenate(leaves) for dtype, leaves in parts.items()}
-        meta = {"format": _FORMAT, "runs": self.runs, "index": _index(tree), "crc32": _checksums(arrays)}
+        index = [[name, str(leaf.dtype), leaf.shape] for name, leaf in _named(tree).items()]
+        meta = {"format": _FORMAT, "runs": self.runs, "index": index, "crc32": _checksums(arrays)}
         contents = args.Composite(arrays=args.StandardSave(arrays), meta=args.JsonSave(meta))
         try:
             self.directory.mkdir(parents=True, exist_ok=True)
             with _manager(self.directory, writes=True) as manager:
                 manager.save(self.step, args=contents, force=True)
-        except (OSError, ValueError) as error:  # TensorStore reports the system's errors as the second.
+        except (OSError, ValueError) as error:  # TensorStore reports the system's errors as ValueError.
             found = re.search(r"os_error_code='(\d+)'", str(error))
             code = int(found[1]) if found else getattr(error, "errno", None)
             reason = os.strerror(code) if code else str(error).partition("\n")[0]
@@ -80,34 +101,40 @@ class Checkpoint:
                 "or allow writing, and training goes on from them."
             ) from error
 
-    def read(self, template: Tree) -> Tree:
-        """Loads into the structure of `template`, whose names, types and shapes must match."""
-        from orbax.checkpoint import args
-
-        index = _index(template)
+    def read(self, upgrade: Upgrade | None = None) -> Leaves:
+        """Returns the leaves by name. Those of format 1 pass through `upgrade`."""
         meta = _meta(self.directory, self.step)
-        if (saved := meta["index"]) != index:
-            odd = next((leaf for leaf in index + saved if leaf not in saved or leaf not in index), index[0])
-            raise CheckpointError(f"{self.directory} holds another model: {odd[0]} {odd[2]} does not match.")
         sizes: dict[str, int] = {}
-        starts = []
-        for _, dtype, shape in index:
-            starts.append(sizes.get(dtype, 0))
-            sizes[dtype] = starts[-1] + math.prod(shape)
+        places = []
+        for name, dtype, shape in meta["index"]:
+            start = sizes.get(dtype, 0)
+            sizes[dtype] = start + math.prod(shape)
+            places.append((name, dtype, slice(start, sizes[dtype]), shape))
         empty = {dtype: np.empty(size, dtype) for dtype, size in sizes.items()}
-        arrays = _restore(self.directory, self.step, "arrays", args.StandardRestore(empty))
+        arrays = _restore(self.directory, self.step, "arrays", empty)
         if _checksums(arrays) != meta["crc32"]:
             raise _damaged(self.directory, self.step)
-        leaves = [
-            arrays[dtype][start : start + math.prod(shape)].reshape(shape)
-            for start, (_, dtype, shape) in zip(starts, index, strict=True)
-        ]
-        return jax.tree.unflatten(jax.tree.structure(template), leaves)
+        leaves = _by_name((name, arrays[dtype][span].reshape(shape)) for name, dtype, span, shape in places)
+        try:
+            return dict(upgrade(leaves)) if upgrade and meta["format"] == 1 else leaves
+        except (LookupError, ValueError) as error:
+            raise CheckpointError(f"{self.directory} holds another model: upgrade gave {error!r}.") from error
+
+    def matched(self, saved: Tree, template: Tree) -> Tree:
+        """Returns the saved leaves in the structure of `template`. Names, types and shapes must agree."""
+        found, wanted = _named(saved), _named(template)
+        there, here = ({name: f"{x.dtype}{list(x.shape)}" for name, x in y.items()} for y in (found, wanted))
+        if name := next((name for name in here | there if here.get(name) != there.get(name)), None):
+            what = "optimiser, so it cannot train on" if name.startswith("optimizer") else "model"
+            difference = f"{name} is {there.get(name, 'absent')} there and {here.get(name, 'absent')} here"
+            raise CheckpointError(f"{self.directory} holds another {what}: {difference}.")
+        return jax.tree.unflatten(jax.tree.structure(template), [found[name] for name in wanted])
 
 
-def _restore(directory: Path, step: int, item: str, request: Any) -> Any:
+def _restore(directory: Path, step: int, item: str, template: Leaves | None = None) -> Any:
     from orbax.checkpoint import args
 
+    request = args.JsonRestore() if template is None else args.StandardRestore(template)
     try:
         with _manager(directory, writes=False) as manager:
             return manager.restore(step, args=args.Composite(**{item: request}))[item]
@@ -116,9 +143,7 @@ def _restore(directory: Path, step: int, item: str, request: Any) -> Any:
 
 
 def _meta(directory: Path, step: int) -> dict[str, Any]:
-    from orbax.checkpoint import args
-
-    meta = _restore(directory, step, "meta", args.JsonRestore())
+    meta = _restore(directory, step, "meta")
     if not isinstance(meta, dict) or not isinstance(meta.get("format"), int):
         raise _damaged(directory, step)
     if meta["format"] > _FORMAT:
@@ -130,10 +155,8 @@ def _meta(directory: Path, step: int) -> dict[str, Any]:
 
 def _damaged(directory: Path, step: int) -> CheckpointError:
     before = "on from the one before it" if len(_numbered(directory)) > 1 else "its runs again"
-    return CheckpointError(
-        f"The checkpoint {directory / str(step)} cannot be read. Restore that folder, or delete it to train "
-        f"{before}."
-    )
+    cure = f"Restore that folder, or delete it to train {before}."
+    return CheckpointError(f"The checkpoint {directory / str(step)} cannot be read. {cure}")
 
 
 def _numbered(directory: Path) -> list[int]:
@@ -141,14 +164,12 @@ def _numbered(directory: Path) -> list[int]:
 
 
 def latest_checkpoints(directory: Path) -> list[Checkpoint]:
-    """The newest checkpoint of each group."""
-    found = []
-    for group in (directory / str(number) for number in _numbered(directory)):
-        if steps := _numbered(group):
-            found.append(Checkpoint(group, steps[-1], _meta(group, steps[-1])["runs"]))
-    return found
+    """Returns the newest checkpoint of each group."""
+    groups = (directory / str(number) for number in _numbered(directory))
+    newest = [(group, steps[-1]) for group in groups if (steps := _numbered(group))]
+    return [Checkpoint(group, step, _meta(group, step)["runs"]) for group, step in newest]
 
 
 def new_group(directory: Path) -> Path:
-    """A name for a group's folder that no other group has."""
+    """Returns an unused path for a new group's folder."""
     return directory / str(max(_numbered(directory), default=-1) + 1)

@@ -1,4 +1,4 @@
-"""Writes a file whole or not at all."""
+"""Writes files atomically."""
 
 import contextlib
 import os
@@ -9,7 +9,7 @@ from typing import BinaryIO
 
 @contextlib.contextmanager
 def naming(path: Path) -> Iterator[None]:
-    """Gives its path to an error in writing, which the system reports without one."""
+    """Adds `path` to any `OSError`, because the system reports write errors without a path."""
     try:
         yield
     except OSError as error:
@@ -18,7 +18,7 @@ def naming(path: Path) -> Iterator[None]:
 
 @contextlib.contextmanager
 def replacing(target: Path) -> Iterator[BinaryIO]:
-    """What is written takes the place of `target` at the end. After an error, `target` is as it was."""
+    """Yields a file that replaces `target` when the block ends. After an error, `target` is unchanged."""
     partial = target.with_name(f".{target.name}.partial")
     try:
         with naming(target):

@@ -7,13 +7,17 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.experimental.multihost_utils import broadcast_one_to_all, process_allgather
 
-from sweep_jax.runs import Tree
+
+def _bytes_of_first(data: bytes) -> np.ndarray:
+    """Returns the first process's bytes. Every process must pass the same number of them."""
+    return np.asarray(broadcast_one_to_all(np.frombuffer(data, np.uint8)), np.uint8)
 
 
 @dataclass(frozen=True)
 class Hosts:
-    """With `several`, every process of the job must make the same calls in the same order."""
+    """The processes that train together. If `several`, all must make the same calls in the same order."""
 
     several: bool
 
@@ -29,28 +33,27 @@ class Hosts:
         return not self.several or jax.process_index() == 0
 
     def largest(self, *numbers: int) -> list[int]:
-        """Each number's maximum over the processes."""
-        from jax.experimental.multihost_utils import process_allgather
-
+        """Returns each number's maximum over the processes."""
         return process_allgather(np.int32(numbers)).max(axis=0).tolist() if self.several else list(numbers)  # type: ignore[arg-type]
 
-    def arrays_of_first(self, tree: Tree) -> Tree:
-        """The other processes give arrays of the same shapes and types."""
-        from jax.experimental.multihost_utils import broadcast_one_to_all
+    def least_bytes(self, size: int) -> int:
+        """Returns the smallest of the processes' sizes, in whole KiB, since those fit in an int32."""
+        return -1024 * self.largest(-min(size // 1024, 2**31 - 1))[0]
 
+    def leaves_of_first(self, leaves: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """Returns the first process's named arrays, whose shapes the others need not know."""
         if not self.several:
-            return tree
-        leaves, structure = jax.tree.flatten(tree)
-        raw = broadcast_one_to_all(np.concatenate([leaf.ravel().view(np.uint8) for leaf in leaves]))
-        parts = np.split(np.asarray(raw, np.uint8), np.cumsum([leaf.nbytes for leaf in leaves]))
-        return jax.tree.unflatten(
-            structure, [part.view(x.dtype).reshape(x.shape) for part, x in zip(parts, leaves, strict=False)]
-        )
+            return leaves
+        index = self.value_of_first({name: (leaf.shape, str(leaf.dtype)) for name, leaf in leaves.items()})
+        own = [leaves[name] if self.first else np.zeros(*index[name]) for name in index]
+        raw = _bytes_of_first(b"".join(leaf.tobytes() for leaf in own))
+        parts = np.split(raw, np.cumsum([leaf.nbytes for leaf in own])[:-1])
+        return {name: p.view(x.dtype).reshape(x.shape) for name, p, x in zip(index, parts, own, strict=True)}
 
     def value_of_first(self, value: Any) -> Any:
-        """`value` is in JSON's types."""
+        """Returns the first process's `value`, which must be in JSON's types."""
         if not self.several:
             return value
         text = json.dumps(value).encode()
         (length,) = self.largest(len(text))
-        return json.loads(self.arrays_of_first(np.frombuffer(text.ljust(length), np.uint8)).tobytes())
+        return json.loads(_bytes_of_first(text.ljust(length)).tobytes())

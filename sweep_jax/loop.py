@@ -1,47 +1,56 @@
 """The one training loop: groups of runs, chunks of steps, checkpoints between them."""
 
-import itertools
-import sys
+import contextlib
+import math
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import jax
-from tqdm.auto import tqdm
+import numpy as np
 
-from sweep_jax.checkpoints import Checkpoint, CheckpointError, latest_checkpoints, new_group
+from sweep_jax.bar import Bar
+from sweep_jax.checkpoints import Checkpoint, CheckpointError, Upgrade, new_group
+from sweep_jax.chunks import Chunks
 from sweep_jax.config import check_value
-from sweep_jax.devices import Shard
-from sweep_jax.hosts import Hosts
+from sweep_jax.devices import Layout, Shard, device_bytes
+from sweep_jax.groups import Group, saved_groups
 from sweep_jax.planner import Planner
-from sweep_jax.programs import Programs
-from sweep_jax.results import Log, history, log_epoch, results_of
-from sweep_jax.runs import Method, Precision, Result, Run, Tree
+from sweep_jax.precision import Precision
+from sweep_jax.results import Log, log_epoch
+from sweep_jax.rows import steps_of
+from sweep_jax.runs import Method, Result, Run, Tree
 from sweep_jax.signals import HeldSignals
-from sweep_jax.step import Progress, Trainer
 
 _CHEAP_SAVE_SECONDS = 2.0
-_BAR = "{desc} {percentage:3.0f}%|{bar}| {elapsed}, {remaining} left"
+_EPOCHS_SECONDS = 1.0  # Epochs that are quicker than this go to the devices several at a time.
+_REVIEWS = 20  # How often in its training a group may shed its stopped runs.
+# What a CPU works through in the time of a few compilations. An accelerator does a hundred times as much.
+_COMPILATION_BYTES = 1e11
 
 
 class Sweep:
-    """Trains runs of one method side by side. Each ends as it would have alone, to float tolerance.
+    """Trains runs of one method side by side. Each gives the result it would alone, to float tolerance.
 
     Args:
         build: Makes the `Method` from a run's settings, given as keywords. They arrive as traced
             scalars, so they may enter arithmetic but cannot decide a shape or a Python branch.
         data: A tree of arrays with one row per sample. If it is too large for the devices, it stays where it
-            is, in memory or in memory maps, and the rows that are due are fetched ahead of their steps.
-        epochs: The most that a run trains.
-        patience: A run with validation rows stops this many epochs after its best.
-        precision: With `bfloat16`, matrix products and convolutions round their operands to that, unless
-            they name a precision of their own. Weights, sums and losses stay float32.
+            is, in memory or in memory maps, and each step's rows are fetched ahead of it.
+        epochs: The maximum number of epochs of a run.
+        patience: A run with validation rows stops this many epochs after its best epoch.
+        precision: With `tensorfloat32` or `bfloat16`, matrix products and convolutions round their operands
+            to that, unless they name a precision of their own. Weights, sums and losses stay float32.
         shard: `runs` gives each device a share of the runs. `batch` trains one run at a time, and gives each
             device a share of its batch; the loss still sees the whole batch.
-        devices: By default this process's. With `jax.devices()` in a `jax.distributed` job, every process
+        devices: Defaults to the local devices. With `jax.devices()` in a `jax.distributed` job, every process
             makes the same calls with the same data, and only the first touches the checkpoints.
-        checkpoint_seconds: The time between checkpoints; longer where saving takes seconds.
+        runs_at_once: The most runs to train side by side. By default as many as suit a CPU's caches, or fit
+            in an accelerator's memory.
+        checkpoint_seconds: The time between checkpoints. It is lengthened if saving takes seconds.
+        upgrade: Converts the leaves of a format-1 checkpoint, `{name: array}`, before their names are
+            matched. A name is a path such as `model/0/Dense_0/kernel`, and axis 0 counts the runs.
     """
 
     def __init__(
@@ -54,16 +63,18 @@ class Sweep:
         precision: Precision = "float32",
         shard: Shard = "runs",
         devices: Sequence[Any] | None = None,
+        runs_at_once: int | None = None,
         checkpoint_seconds: float = 25.0,
+        upgrade: Upgrade | None = None,
     ) -> None:
         if epochs < 1:
             raise ValueError(f"epochs must be at least 1, not {epochs}.")
         check_value("precision", precision, Precision)
         check_value("shard", shard, Shard)
-        self._trainer = Trainer(build, epochs, patience, precision)
+        check_value("runs_at_once", runs_at_once, int | None)
         used = tuple(devices or jax.local_devices())
-        self._plan, self._hosts = Planner(self._trainer, data, used, shard), Hosts.of(used)
-        self._data, self._checkpoint_seconds = data, checkpoint_seconds
+        self._plan = Planner(build, data, epochs, patience, precision, used, shard, runs_at_once)
+        self._hosts, self._checkpoint_seconds, self._upgrade = self._plan.hosts, checkpoint_seconds, upgrade
 
     def train(
         self,
@@ -75,104 +86,113 @@ class Sweep:
     ) -> list[Result]:
         """Trains the runs and returns their results in order. A diverged run does not stop the others.
 
-        With a `directory`, runs that are saved there go on from their last checkpoint, finished ones are only
-        loaded, and Ctrl-C and SIGTERM save before they take effect. `progress` is the label of a progress
-        bar; without it there is none. After each epoch of each run, `log` gets the run's name, the epoch and
-        that epoch's entries of its history.
+        With a `directory`, saved runs go on from their last checkpoint up to `epochs`, which may have been
+        raised since. Finished runs are only loaded. Ctrl-C and SIGTERM save before they take effect.
+        `progress` labels a progress bar; without it there is none. For each epoch of each run, `log` gets
+        the run's name, the epoch and that epoch's entries of its history. Quick epochs are logged in bursts.
         """
         root = None if directory is None else Path(directory)
-        results: dict[str, Result] = {}
-        unfinished = {}
-        for checkpoint, members, state in self._saved(runs, root):
-            if not state.active.any():
-                results |= results_of(checkpoint.runs, state)
-            elif len(members) < len(checkpoint.runs):
-                raise CheckpointError(f"Runs {checkpoint.runs} began together; ask for all of them to go on.")
-            else:
-                unfinished[members[0].name] = checkpoint, members, state
-        due = [alike for alike in self._plan.alike(runs) if any(run.name not in results for run in alike)]
-        # A layout is chosen for finished runs too, so that a resumed sweep rounds as an unbroken one does.
-        layouts = [self._plan.layout(alike) for alike in due]
-        with tqdm(
-            total=sum(run.name not in results for run in runs),
-            desc=progress,
-            bar_format=_BAR,
-            smoothing=0.05,
-            mininterval=0.5 if sys.stderr.isatty() else 15,
-            disable=progress is None or not due or not self._hosts.first,
-        ) as bar:
-            for alike, layout in zip(due, layouts, strict=True):
-                for saved, members, state in filter(None, (unfinished.get(run.name) for run in alike)):
-                    programs = Programs(self._trainer, self._data, self._plan.widened(layout, len(members)))
-                    results |= self._finish(programs, members, bar, log, saved.directory, state, saved.step)
-                waiting = [run for run in alike if run.name not in results]
-                for first in range(0, len(waiting), layout.size):
-                    programs = programs if first else Programs(self._trainer, self._data, layout)
-                    folder = new_group(root) if root and self._hosts.first else root
-                    results |= self._finish(programs, waiting[first : first + layout.size], bar, log, folder)
+        saved = list(saved_groups(self._plan, runs, root, self._upgrade, resumes=True))
+        results = {name: result for group in saved for name, result in group.results().items()}
+        if len(results) < len(runs):
+            label, early = progress if self._hosts.first else None, self._plan.patience is not None
+            with contextlib.closing(Bar(label, len(runs) - len(results), early)) as bar:
+                for same_shape in self._plan.by_shape(runs):
+                    if any(run.name not in results for run in same_shape):
+                        results |= self._train_alike(same_shape, saved, root, bar, log)
         return [results[run.name] for run in runs]
 
     def restore(self, runs: Sequence[Run], directory: str | Path) -> list[Result]:
-        """Loads finished runs without training or writing anything."""
-        results: dict[str, Result] = {}
-        for checkpoint, _, state in self._saved(runs, Path(directory)):
-            if not state.active.any():
-                results |= results_of(checkpoint.runs, state)
+        """Loads finished runs without training or writing anything. The optimiser need not be the same."""
+        saved = saved_groups(self._plan, runs, Path(directory), self._upgrade, resumes=False)
+        results = {name: result for group in saved for name, result in group.results().items()}
         if missing := [run.name for run in runs if run.name not in results]:
             raise CheckpointError(f"{directory} has no finished run {missing[0]}. Finish the training first.")
         return [results[run.name] for run in runs]
 
     def check(self, runs: Sequence[Run]) -> None:
-        """Raises `MemoryError`, as `train` would, if the runs cannot fit. It allocates nothing."""
-        for alike in self._plan.alike(runs):
-            self._plan.layout(alike)
+        """Raises `MemoryError` if the runs clearly cannot fit. It allocates and compiles nothing."""
+        for same_shape in self._plan.by_shape(runs):
+            self._plan.layout(same_shape)
 
-    def _finish(
-        self,
-        programs: Programs,
-        runs: Sequence[Run],
-        bar: tqdm,
-        log: Log | None,
-        folder: Path | None,
-        saved: Progress | None = None,
-        step: int = 0,
+    def _train_alike(
+        self, runs: Sequence[Run], saved: Sequence[Group], root: Path | None, bar: Bar, log: Log | None
     ) -> dict[str, Result]:
-        """Trains one group until none of its runs is active."""
-        names, steps, bar_start = [run.name for run in runs], len(runs[0].batches(0)), bar.n
-        epochs = (self._plan.inputs(runs, epoch) for epoch in itertools.count(step // steps))
-        fetch, due_at = programs.layout.fetch, time.monotonic() + self._checkpoint_seconds
+        """Trains those of the runs, which have one shape, that have not finished."""
+        plan, names, results = self._plan, {run.name for run in runs}, dict[str, Result]()
+        begun = {run.name for group in saved for run in group.runs}
+        queue = [group for group in saved if group.runs[0].name in names and group.state.active.any()]
+        steps_done = sum(len(group.active()) * group.step for group in queue)
+        bar.advance(steps_done / steps_of(runs[0]) / plan.epochs, trained=False)
+        queue += [Group(new)] if (new := [run for run in runs if run.name not in begun]) else []
+        # This layout counts finished runs too, so that a resumed sweep rounds as an unbroken one does.
+        usual, chunks = plan.layout(runs), None
+        room = plan.runs_at_once or math.inf
+        while queue:
+            group = queue.pop(0)
+            if len(group.runs) > (most := int(min(room, usual.size if group.state is None else len(runs)))):
+                places = group.active()
+                queue[:0] = [group.part(part) for part in np.split(places, range(most, len(places), most))]
+                continue
+            own_layout = group.moved or len(group.runs) > usual.size
+            layout = Layout.holding(plan.devices, len(group.runs)) if own_layout else usual
+            layout = usual if usual.shard == "batch" and len(group.runs) == 1 else layout
+            chunks = chunks if chunks and chunks.layout == layout else Chunks(plan, runs[0], layout)
+            if (fitting := chunks.room(bar.compiling, starts=group.state is None)) < layout.size:
+                room, usual = fitting, Layout.evenly(plan.devices, len(runs), min(fitting, usual.size))
+                queue.insert(0, group)
+                continue
+            if root and not group.folder:
+                group = group._replace(folder=new_group(root) if self._hosts.first else root)
+            group = self._train_group(chunks, group, bar, log)
+            results |= group.results()
+            if group.state.active.any():
+                queue.insert(0, group.part(group.active()))
+        return results
+
+    def _train_group(self, chunks: Chunks, group: Group, bar: Bar, log: Log | None) -> Group:
+        """Trains until no run is active, or until so few are that they should go on in a smaller group."""
+        (runs, saved, step, folder, _), plan, layout = group, self._plan, chunks.layout
+        names, steps, traced = [run.name for run in runs], steps_of(runs[0]), plan.traced(runs[0])
+        # The epochs of one run that must be saved for a smaller group to be worth its compilation.
+        worthwhile = _COMPILATION_BYTES * (100 if device_bytes() else 1) / (traced.most_bytes * steps)
+        may_shed = (layout.runs_per_device - 1) * plan.epochs > worthwhile
+        pause = math.ceil(plan.epochs / _REVIEWS) if may_shed else plan.epochs
+
+        def sheds(active: np.ndarray, step: int) -> bool:
+            """This never reads the clock, so that a resumed sweep sheds as an unbroken one does."""
+            kept = math.ceil(active.sum() / len(layout.devices))
+            freed = (layout.runs_per_device - kept) * (plan.epochs - step // steps)
+            is_due = step % (pause * steps) == 0 and not active.all()
+            return is_due and 2 * kept <= layout.runs_per_device and freed > worthwhile
+
+        if saved is not None and sheds(saved.active, step):
+            return group
+        counted = len(group.active())
+        seconds = min(_EPOCHS_SECONDS, self._checkpoint_seconds)
+        save_at = time.monotonic() + self._checkpoint_seconds
         with HeldSignals(hold=folder is not None) as signals:
-            for reached, state in programs.chunks(epochs, saved, step):
-                if log and reached % steps == 0:
-                    terms, epochs_done = fetch((history(state), state.epochs_done))
-                    log_epoch(log, names, terms, epochs_done, reached // steps - 1)
-                done = not fetch(state.active).any()
-                share = 1 if done else reached / steps / self._trainer.epochs
-                bar.update(bar_start + len(runs) * share - bar.n)
-                late, stop = self._hosts.largest(bool(folder) and time.monotonic() >= due_at, signals.pending)
-                if done or late or stop:
-                    began, host = time.monotonic(), jax.tree.map(lambda leaf: leaf[: len(runs)], fetch(state))
+            for chunk in chunks.train(runs, saved, step, pause, seconds):
+                for epoch in range(step // steps, chunk.step // steps):
+                    if log:
+                        log_epoch(log, names, chunk.history, chunk.epochs_done, epoch)
+                bar.advance(counted * (chunk.step - step) / steps / plan.epochs)
+                step, active = chunk.step, chunk.active[: len(runs)]
+                done = not active.any() or sheds(active, step)
+                is_time = bool(folder) and time.monotonic() >= save_at
+                save, stop = self._hosts.largest(is_time, signals.pending)
+                if done or save or stop:
+                    began = time.monotonic()
+                    state = chunks.on_host(chunk.state, len(runs))
                     if folder and self._hosts.first:
-                        Checkpoint(folder, reached, names).write(host)
+                        Checkpoint(folder, step, names).write(state)
                     # A large model is saved less often, so that saving takes a small share of the time.
                     cost = max(1, (time.monotonic() - began) / _CHEAP_SAVE_SECONDS)
-                    due_at = time.monotonic() + self._checkpoint_seconds * cost
+                    save_at = time.monotonic() + self._checkpoint_seconds * cost
                 if stop:
                     self._hosts.largest(0)  # No process may end before the first has saved.
                     signals.deliver(stop)
                 if done:
                     break
-        return results_of(names, host)
-
-    def _saved(
-        self, runs: Sequence[Run], directory: Path | None
-    ) -> Iterator[tuple[Checkpoint, list[Run], Progress]]:
-        """Each saved group that holds one of `runs`, with those runs and its state."""
-        by_name, hosts = {run.name: run for run in runs}, self._hosts
-        if len(by_name) < len(runs):
-            raise ValueError("Each run needs a name of its own.")
-        found = latest_checkpoints(directory) if directory and hosts.first else []
-        for folder, step, names in hosts.value_of_first([(str(c.directory), c.step, c.runs) for c in found]):
-            if members := [by_name[name] for name in names if name in by_name]:
-                saved, empty = Checkpoint(Path(folder), step, names), self._plan.empty(members[0], len(names))
-                yield saved, members, hosts.arrays_of_first(saved.read(empty) if hosts.first else empty)
+        bar.advance((counted - active.sum()) * (1 - step / steps / plan.epochs), trained=False)
+        return group._replace(state=state, step=step)

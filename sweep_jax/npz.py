@@ -25,7 +25,7 @@ _ENTRY_START = b"PK\1\2"
 
 
 def zip_entries(archive: zipfile.ZipFile) -> list[zipfile.ZipInfo]:
-    """The list of contents has no checksum, so damage there could rename a member or swallow the next."""
+    """Returns the entries after checking them. A zip's directory has no checksum to reveal damage."""
     for entry in archive.infolist():
         archive.open(entry).close()  # This compares the name with that in the member's own header.
         if _ENTRY_START in entry.extra + entry.comment:
@@ -39,7 +39,7 @@ def npz_names(path: Path) -> list[str]:
 
 
 def npz_array(path: Path, name: str, mapped: bool = False) -> np.ndarray:
-    """With `mapped`, a large array that is not compressed stays on disk."""
+    """Reads the array `name`. With `mapped`, a large uncompressed array is memory-mapped."""
     with zipfile.ZipFile(path) as archive, archive.open(entry := archive.getinfo(f"{name}.npy")) as file:
         header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
         shape, by_column, dtype = header(file)
@@ -59,7 +59,7 @@ def npz_array(path: Path, name: str, mapped: bool = False) -> np.ndarray:
 
 
 def _offset(path: Path, entry: zipfile.ZipInfo) -> int:
-    """Where a member's bytes start: after its header's 30 bytes, name and extra field."""
+    """Returns where a member's bytes start: after its header's 30 bytes, name and extra field."""
     with path.open("rb") as file:
         file.seek(entry.header_offset + 26)
         return entry.header_offset + 30 + sum(struct.unpack("<2H", file.read(4)))

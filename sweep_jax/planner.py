@@ -1,84 +1,127 @@
-"""What is known of runs before they train: their checked inputs, their shapes, and where they fit."""
+"""Works out the shapes of runs, and their layout on the devices, before anything is compiled."""
 
+import functools
 from collections import defaultdict
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from sweep_jax import memory
-from sweep_jax.devices import Layout, Shard, device_bytes
-from sweep_jax.runs import Run, Tree
-from sweep_jax.step import Inputs, Progress, Trainer
+from sweep_jax import devices, memory
+from sweep_jax.buckets import bucket
+from sweep_jax.devices import Layout, Shard
+from sweep_jax.hosts import Hosts
+from sweep_jax.precision import Precision
+from sweep_jax.rows import Rows
+from sweep_jax.runs import Method, Run, Tree
+from sweep_jax.step import Progress, Sizes, Trainer
 
-_CURE = "Use a smaller model or batch, or fewer runs."
+CURE = "Use a smaller model or batch, or fewer runs."
 
 
+class Traced(NamedTuple):
+    """What tracing tells of one run: the shapes of its state, and bounds on the working memory of a step."""
+
+    trainer: Trainer
+    state: Progress
+    least_bytes: int
+    most_bytes: int
+
+
+def abstract(tree: Tree, leading: Sequence[int] = (), skip: int = 0, sharding: Any = None) -> Tree:
+    """Returns the arrays' shapes and types, with `leading` axes in place of the first `skip`."""
+
+    def shaped(x: Any) -> jax.ShapeDtypeStruct:
+        dtype, weak = jax.dtypes.canonicalize_dtype(x.dtype), getattr(x, "weak_type", False)
+        return jax.ShapeDtypeStruct((*leading, *x.shape[skip:]), dtype, sharding=sharding, weak_type=weak)
+
+    return jax.tree.map(shaped, tree)
+
+
+@dataclass(frozen=True)
+class _Arguments:
+    """Shapes that follow from a trainer, so that a cache need not compare them."""
+
+    inputs: Tree = field(compare=False)
+    batch: Tree = field(compare=False)
+    validates: bool
+
+
+@functools.lru_cache(16)
+def _traced(trainer: Trainer, arguments: _Arguments) -> Traced:
+    one_row = abstract(arguments.batch[0], (1,))
+    state, count = jax.eval_shape(lambda *a: trainer.start(*a), arguments.inputs, one_row), np.int32(1)
+    step = state, arguments.inputs, abstract(*arguments.batch), Sizes._make([count] * 4), count
+    return Traced(
+        trainer, state, *memory.traced_bytes(jax.make_jaxpr(lambda *a: trainer.step(*a))(*step).jaxpr)
+    )
+
+
+@dataclass(frozen=True)
 class Planner:
-    def __init__(self, trainer: Trainer, data: Tree, devices: tuple[Any, ...], shard: Shard) -> None:
-        lengths = {jax.tree_util.keystr(path): len(leaf) for path, leaf in jax.tree.leaves_with_path(data)}
+    """Holds a sweep's arguments, which `Sweep` describes."""
+
+    build: Callable[..., Method]
+    data: Tree
+    epochs: int
+    patience: int | None
+    precision: Precision
+    devices: tuple[Any, ...]
+    shard: Shard
+    runs_at_once: int | None
+
+    def __post_init__(self) -> None:
+        paths = jax.tree.leaves_with_path(self.data)
+        lengths = {jax.tree_util.keystr(path): len(leaf) for path, leaf in paths}
         if len(set(lengths.values())) != 1:
             raise ValueError(f"The data's arrays must have one length, but have {lengths}.")
-        self._trainer, self._data, self._rows = trainer, data, next(iter(lengths.values()))
-        self._devices, self._shard = devices, shard
-        self._templates: dict[str, Progress] = {}
-        self._working_bytes: dict[str, tuple[int, int]] = {}
 
-    def inputs(self, runs: Sequence[Run], epoch: int) -> Inputs:
-        return jax.tree.map(lambda *leaves: np.stack(leaves), *(self._input(run, epoch) for run in runs))
+    def rows(self, runs: Sequence[Run], streams: bool = False) -> Rows:
+        return Rows(runs, len(jax.tree.leaves(self.data)[0]), streams)
 
-    def _input(self, run: Run, epoch: int) -> Tree:
-        def checked(rows: Tree) -> Tree:
-            rows = np.asarray(rows)
-            if rows.dtype.kind not in "iu" or not rows.size or rows.min() < 0 or rows.max() >= self._rows:
-                raise ValueError(f"The rows of run {run.name} must be integers from 0 to {self._rows - 1}.")
-            return rows.astype(np.int32)
+    def sizes(self, rows: Rows) -> Sizes:
+        valid = 0 if rows.valid is None else rows.valid.shape[1]
+        return Sizes._make(np.array([rows.steps, valid, self.epochs, self.patience or self.epochs], np.int32))
 
-        seed: Tree = np.uint32(run.seed)
-        settings: Tree = {name: np.float32(value) for name, value in run.settings.items()}
-        valid_rows = None if run.valid_rows is None else checked(run.valid_rows)
-        return Inputs(seed, settings, checked(run.batches(epoch)), valid_rows)
-
-    def _shapes(self, run: Run) -> str:
-        return str(jax.tree.map(np.shape, self._input(run, 0)))
-
-    def alike(self, runs: Sequence[Run]) -> list[list[Run]]:
-        """The sets of runs that can share a group."""
+    def by_shape(self, runs: Sequence[Run]) -> list[list[Run]]:
+        """Splits the runs into sets whose inputs have one shape. Only such runs can share a group."""
         sets = defaultdict(list)
         for run in runs:
-            sets[self._shapes(run)].append(run)
+            sets[self.rows([run]).shape].append(run)
         return list(sets.values())
 
-    def _arguments(self, run: Run) -> tuple[Inputs, Tree]:
-        return self._input(run, 0), jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), self._data)
+    def traced(self, run: Run) -> Traced:
+        rows = self.rows([run])
+        inputs, row = abstract(rows.inputs({}, rows.valid), skip=1), abstract(self.data, skip=1)
+        shapes = str([row, rows.batch, inputs.settings, jax.config.values["jax_enable_x64"]])
+        lengths = bucket(self.epochs, 128), rows.most_steps
+        trainer = Trainer(self.build, self.precision, shapes, *lengths, rows.draw)
+        arguments = _Arguments(inputs, (row, rows.batch), rows.valid is not None)
+        try:
+            return _traced(trainer, arguments)
+        except TypeError:  # An optimiser may use `Clock.steps` as a shape, or in a Python branch.
+            return _traced(replace(trainer, fixed_steps=rows.steps), arguments)
 
-    def _template(self, run: Run) -> Progress:
-        if (shapes := self._shapes(run)) not in self._templates:
-            self._templates[shapes] = jax.eval_shape(self._trainer.start, *self._arguments(run))
-        return self._templates[shapes]
+    def layout(self, runs: Sequence[Run]) -> Layout:
+        """Lays out runs of one shape. Raises `MemoryError` if a lower bound on their memory is too large.
 
-    def empty(self, run: Run, count: int) -> Progress:
-        """Zeros in the form of a group of `count` such runs."""
-        return jax.tree.map(lambda leaf: np.zeros((count, *leaf.shape), leaf.dtype), self._template(run))
-
-    def layout(self, alike: Sequence[Run]) -> Layout:
-        """Raises `MemoryError` if a lower bound on what the runs need is beyond the machine."""
-        template, shapes = self._template(alike[0]), self._shapes(alike[0])
-        if shapes not in self._working_bytes:
-            traced = jax.make_jaxpr(self._trainer.step)(template, *self._arguments(alike[0]), np.int32(0))
-            self._working_bytes[shapes] = memory.traced_bytes(traced.jaxpr)
-        least, most = self._working_bytes[shapes]
-        layout = Layout.of(self._devices, self._shard, len(alike), most)
-        working = least // len(layout.devices) if self._shard == "batch" else least
-        each = layout.runs_per_device * (2 * memory.tree_bytes(template) + working)
-        if limit := device_bytes():
-            memory.require(each, f"On each device, the sweep of run {alike[0].name}", _CURE, limit)
-        results = len(alike) * memory.tree_bytes(template.model)
-        training = 0 if limit else each * len(layout.mesh.local_devices)
-        memory.require(results + training, f"The sweep of run {alike[0].name}", _CURE)
+        On an accelerator this is the most that might fit. The compiled program tells how much does.
+        """
+        _, state, least, most = self.traced(runs[0])
+        held, limit = 2 * memory.tree_bytes(state), devices.device_bytes()
+        layout = Layout.of(self.devices, self.shard, len(runs), held + least if limit else most)
+        if self.runs_at_once and self.shard == "runs":
+            layout = Layout.evenly(self.devices, len(runs), self.runs_at_once)
+        each = held + (least // len(layout.devices) if self.shard == "batch" else least)
+        if limit:
+            memory.require(each, f"On each device, the sweep of run {runs[0].name}", CURE, limit)
+        results = len(runs) * memory.tree_bytes(state.model)
+        training = 0 if limit else each * layout.runs_per_device * len(layout.mesh.local_devices)
+        memory.require(results + training, f"The sweep of run {runs[0].name}", CURE)
         return layout
 
-    def widened(self, layout: Layout, runs: int) -> Layout:
-        """A group that began on more devices goes on whole."""
-        return layout if runs <= layout.size else Layout.holding(self._devices, runs)
+    @functools.cached_property
+    def hosts(self) -> Hosts:
+        return Hosts.of(self.devices)

@@ -1,66 +1,67 @@
-"""A trainer compiled for one layout, and the chunks of steps that it takes."""
+"""Compiles a trainer for one layout. Later sweeps of the same shapes find the programs in a cache."""
 
 import functools
-import time
-from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
-import numpy as np
+import jax
+import jax.numpy as jnp
+from jax import Array
 
-from sweep_jax.devices import Layout
-from sweep_jax.feed import Feed
+from sweep_jax.compiler import Effort
+from sweep_jax.devices import Function, Layout
 from sweep_jax.runs import Tree
-from sweep_jax.step import Inputs, Progress, Trainer
-
-# Each call has its working memory mapped anew, which for a large model on a CPU takes half a second.
-_CHUNK_SECONDS = 5.0
+from sweep_jax.step import Inputs, Progress, Sizes, Trainer
 
 
-@functools.lru_cache(4)
-def _compiled(trainer: Trainer, layout: Layout) -> tuple[Callable[..., Tree], ...]:
-    """Kept for the next sweep with the same `build` function, as `jax.jit` would."""
-    spread = replace(trainer, batch_mesh=layout.mesh) if layout.shard == "batch" else trainer
-    return (
-        layout.compile(trainer.start, per_run=1, shared=1, once=True),
-        layout.compile(spread.advance, per_run=2, shared=3),
-        layout.compile(spread.validation_errors, per_run=2, shared=1),
-        layout.compile(trainer.close_epoch, per_run=3, shared=0, once=True),
-    )
+def _train(
+    advance: Function, state: Progress, inputs: Inputs, data: Tree, sizes: Sizes, first: Array, last: Array
+) -> tuple[Progress, Array]:
+    """Takes a device's runs from step `first` to `last`, through any number of epochs.
+
+    It ends sooner if they have all stopped, so it also returns the step that it reached.
+    """
+
+    def unfinished(now: tuple[Progress, Array]) -> Array:
+        return now[0].active.any() & (now[1] < last)
+
+    def within_epoch(now: tuple[Progress, Array]) -> tuple[Progress, Array]:
+        state, step = now
+        end = jnp.minimum(last, (step // sizes.steps + 1) * sizes.steps)
+        return advance(state, inputs, data, sizes, step, end), end
+
+    state, reached = jax.lax.while_loop(unfinished, within_epoch, (state, first))
+    return state, jnp.full(state.active.shape, reached)
 
 
 class Programs:
-    def __init__(self, trainer: Trainer, data: Tree, layout: Layout) -> None:
-        self.layout, self._feed = layout, Feed(data, layout)
-        self._start, self._advance, self._errors, self._close_epoch = _compiled(trainer, layout)
+    """If the data `streams`, `train` leaves each epoch open, for `summed_errors` and `close_epoch`."""
 
-    def chunks(
-        self, epochs: Iterable[Tree], saved: Progress | None, step: int
-    ) -> Iterator[tuple[int, Progress]]:
-        """Trains on from `step` through each epoch's `Inputs`, and yields each chunk's step and state."""
-        state, chunk = None if saved is None else self.layout.split(saved), 1
-        for epoch in epochs:
-            steps = epoch.rows.shape[1]
-            origin = step - step % steps
-            for first, last, due, data in self._feed.windows(epoch.rows, step % steps):
-                rows = np.zeros_like(epoch.rows)
-                rows[:, first:last] = due[:, : last - first]
-                inputs = self.layout.split(epoch._replace(rows=rows))
-                state = self._start(inputs, data) if state is None else state
-                while step < origin + last:
-                    began, end = time.monotonic(), min(step + chunk, origin + last)
-                    state = self._advance(state, inputs, data, np.int32(step), np.int32(end))
-                    state.active.block_until_ready()
-                    pace = (end - step) / max(time.monotonic() - began, 1e-6)
-                    (chunk,) = self.layout.hosts.largest(min(steps, max(1, int(_CHUNK_SECONDS * pace))))
-                    if end == origin + steps:
-                        state = self._close_epoch(state, inputs, self._validation_error(state, epoch))
-                    yield (step := end), state
+    def __init__(self, trainer: Trainer, layout: Layout, streams: bool, effort: Effort) -> None:
+        spread = replace(trainer, batch_mesh=layout.mesh) if layout.shard == "batch" else trainer
+        advance = layout.each(spread.advance if streams else spread.advance_and_close, 2)
+        self.start = layout.compile(layout.each(trainer.start, 1), 1, shared=1, effort="none")
+        self.train = layout.compile(
+            functools.partial(_train, advance), 2, shared=4, effort=effort, donates=True
+        )
+        self.summed_errors = layout.compile(layout.each(spread.summed_errors, 2), 2, shared=2, effort=effort)
+        self.close_epoch = layout.compile(
+            layout.each(trainer.close_epoch, 2), 2, shared=2, effort="none", donates=True
+        )
+        self.bytes: int | None = None  # that `train` needs on each device, once it is compiled
 
-    def _validation_error(self, state: Progress, epoch: Inputs) -> Tree:
-        if epoch.valid_rows is None:
-            return None
-        errors = []
-        for first, last, rows, data in self._feed.windows(np.asarray(epoch.valid_rows)):
-            inputs = self.layout.split(epoch._replace(valid_rows=rows))  # type: ignore[arg-type]
-            errors.append(self.layout.fetch(self._errors(state.model, inputs, data))[:, : last - first])
-        return self.layout.split(np.hstack(errors).mean(axis=1))
+    def compile(self, start: tuple[Tree, ...] | None, train: tuple[Tree, ...]) -> None:
+        """Compiles `start` and `train` side by side, for arguments of those shapes."""
+        with ThreadPoolExecutor(1) as pool:
+            started = start and pool.submit(self.start.lower(*start).compile)
+            needs = self.train.lower(*train).compile().memory_analysis()
+        if started:
+            started.result()
+        held = needs.argument_size_in_bytes + needs.output_size_in_bytes - needs.alias_size_in_bytes
+        self.bytes = held + needs.temp_size_in_bytes
+
+
+@functools.lru_cache(8)
+def programs_for(trainer: Trainer, layout: Layout, streams: bool, effort: Effort, shapes: str) -> Programs:
+    """A jitted function keeps a program for every shape, so each of the `shapes` gets its own."""
+    return Programs(trainer, layout, streams, effort)

@@ -1,30 +1,36 @@
-"""What goes into a sweep, and what comes out."""
+"""The inputs and outputs of a sweep: methods, runs and results."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 import optax
 
+from sweep_jax.buckets import bucket
+from sweep_jax.inference import Compiled
+
 Tree = Any
 Terms = dict[str, jax.Array]
 Batches = Callable[[int], np.ndarray | jax.Array]
-Precision = Literal["float32", "bfloat16"]
+Draw = Callable[[Tree, jax.Array, int], jax.Array]
 
 
 class Clock(NamedTuple):
-    """Where a run is: the `step` among the epoch's `steps`, and the last epoch's `validation` error or ∞."""
+    """A run's `step` among the epoch's `steps`, and the last epoch's `validation` error (∞ if none).
+
+    `steps` is traced, unless the optimiser needs it as a Python integer.
+    """
 
     step: jax.Array
-    steps: int
+    steps: Any
     validation: jax.Array
 
 
 @dataclass(frozen=True)
 class Method:
-    """A way to train, as pure functions of one run.
+    """A training method, written as pure functions of one run.
 
     Attributes:
         init: `(key, batch) -> (params, state)`. `state` is what gradients do not update.
@@ -45,7 +51,7 @@ class Run:
     """One training run. A fold is a choice of rows, so runs on different folds share one copy of the data.
 
     Attributes:
-        name: Unique in the sweep; it finds the run in a checkpoint.
+        name: Identifies the run in checkpoints, and must be unique in the sweep.
         seed: Decides the initial weights and every step's key.
         batches: `epoch -> rows`, integers whose first axis counts the steps. Step t sees every array of
             the data indexed by `rows[t]`. It must give the same rows whenever it is asked.
@@ -60,9 +66,34 @@ class Run:
     valid_rows: np.ndarray | None = None
 
 
+@dataclass(frozen=True, eq=False)
+class Drawn:
+    """A run's `batches` that the training program draws for itself, on the device.
+
+    Attributes:
+        draw: `(tables, epoch, steps) -> rows`, a pure function. Asking for more steps only appends rows.
+            Equal functions share a compilation.
+        tables: The NumPy arrays that it reads.
+        steps: The steps in an epoch.
+        batch: The shape of one step's rows.
+        extremes: The lowest and the highest row that it can give.
+    """
+
+    draw: Draw
+    tables: Tree
+    steps: int
+    batch: tuple[int, ...]
+    extremes: tuple[int, int]
+
+    def __call__(self, epoch: int) -> jax.Array:
+        draw, steps = self.draw, bucket(self.steps)
+        rows = Compiled((draw, steps), lambda tables, epoch: draw(tables, epoch, steps))(self.tables, epoch)
+        return jax.device_put(np.asarray(rows)[: self.steps])
+
+
 @dataclass(frozen=True)
 class Failure:
-    """Where a run first stopped being finite. Steps count from 0."""
+    """The step and the term at which a run diverged. Steps count from 0."""
 
     run: str
     step: int
@@ -98,13 +129,3 @@ def shuffled_batches(rows: np.ndarray, batch_size: int, seed: int) -> Batches:
     size = min(batch_size, len(rows))
     shape = (-(-len(rows) // size), size)
     return lambda epoch: np.resize(np.random.default_rng([seed, epoch]).permutation(rows), shape)
-
-
-def hold_out(
-    rows: np.ndarray, strata: np.ndarray, share: float, seed: int = 0
-) -> tuple[np.ndarray, np.ndarray]:
-    """The rows kept, and a random `share` of each stratum. `strata` is indexed by row."""
-    shuffled = np.random.default_rng(seed).permutation(rows)
-    ordered = shuffled[np.argsort(strata[shuffled], kind="stable")]
-    held = np.diff(np.floor(share * np.arange(len(rows) + 1) + 0.5)) > 0
-    return np.sort(ordered[~held]), np.sort(ordered[held])

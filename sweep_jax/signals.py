@@ -6,7 +6,7 @@ from typing import Any, Self
 
 
 class HeldSignals:
-    """Inside it, a signal only sets `pending`, until `deliver` or a second Ctrl-C."""
+    """A context in which a signal only sets `pending`, until `deliver` or a second Ctrl-C."""
 
     def __init__(self, hold: bool) -> None:
         self.pending = 0
@@ -27,7 +27,7 @@ class HeldSignals:
             signal.raise_signal(number)
 
     def deliver(self, number: int) -> None:
-        """It returns only if the program's own handler does."""
+        """Passes a signal to the program's own handler, and returns only if that handler does."""
         self.pending = number
         self.__exit__()
         self.__enter__()

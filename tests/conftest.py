@@ -31,6 +31,20 @@ def own_caches(tmp_path_factory):
         yield
 
 
+@pytest.fixture
+def compilations():
+    """The names of the programs that JAX compiles or reads from its cache on disk, as a growing list."""
+    names, listening = [], [True]
+
+    def note(event, seconds, fun_name="", **_):
+        if listening and event.endswith("backend_compile_duration"):
+            names.append(fun_name)
+
+    jax.monitoring.register_event_duration_secs_listener(note)
+    yield names
+    listening.clear()
+
+
 @pytest.fixture(scope="session")
 def tiny_bert(tmp_path_factory):
     """A folder with a random BERT of width 8, in Hugging Face's layout. It knows a few words."""

@@ -12,9 +12,10 @@ import nested_vae_jax
 
 ROOT = Path(__file__).parents[1]
 MAY_IMPORT = {
-    "experiments": {"mrlns_jax", "nested_vae_jax", "sweep_jax"},
-    "mrlns_jax": {"sweep_jax"},
-    "nested_vae_jax": {"sweep_jax"},
+    "experiments": {"mrlns_jax", "nested_vae_jax", "fit_jax", "sweep_jax"},
+    "mrlns_jax": {"fit_jax", "sweep_jax"},
+    "nested_vae_jax": {"fit_jax", "sweep_jax"},
+    "fit_jax": {"sweep_jax"},
     "sweep_jax": set(),
 }
 

@@ -22,7 +22,7 @@ _TOLERANCES = {"float32": 1e-3, "bfloat16": 5e-2}
 
 
 def disagreements(work: workloads.Workload) -> dict[str, float]:
-    """For each precision, the largest relative gap to the CPU's float32 losses, in two seeds' first steps."""
+    """Returns each precision's largest relative gap to the CPU's float32 loss, in two seeds' first steps."""
 
     def losses(**where: Any) -> np.ndarray:
         results = Sweep(work.build, work.data, epochs=2, **where).train(replace(work, steps=3).seeds(2))
@@ -34,11 +34,8 @@ def disagreements(work: workloads.Workload) -> dict[str, float]:
 
 def main() -> int:
     deadline, agree = time.monotonic() + _LAST_START, True
-    for work in (
-        workloads.synthetic(),
-        workloads.pairs("nested_vae_plus", "conv"),
-        workloads.sentiment("lmf", 3),
-    ):
+    works = workloads.synthetic(), workloads.pairs("nested_vae_plus", "conv"), workloads.sentiment("lmf", 3)
+    for work in works:
         for precision, gap in disagreements(work).items():
             agree &= (close := gap < _TOLERANCES[precision])
             print(f"{work.model}, {precision}: {gap:.1e} from the CPU, {'agrees' if close else 'DISAGREES'}")

@@ -6,16 +6,50 @@ Usage: python -m experiments.benchmarks.commands [ROW ...]. `mosei` needs 9 GB o
 import multiprocessing
 import os
 import pstats
+import resource
+import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from experiments.benchmarks import files
-from experiments.benchmarks.processes import binary, measured
 
 _CAP = 2 * 10**9
+
+
+class Cost(NamedTuple):
+    seconds: float
+    gigabytes: float  # at the peak. That of the parent, when it started the process, is a floor.
+
+    def __str__(self) -> str:
+        return f"{self.seconds:.1f} s, {self.gigabytes:.2f} GB"
+
+
+def binary(command: str) -> list[str]:
+    """Returns Python's arguments for a command line of `mrlns` or `nested-vae`."""
+    name, *flags = command.split()
+    return ["-m", f"experiments.{name.replace('-', '_')}.main", *flags]
+
+
+def measured(arguments: list[str], cap: int = 0, watch: Callable[[float], None] | None = None) -> Cost:
+    """Runs Python, which may allocate `cap` bytes at most. `watch` is polled with the seconds so far."""
+    began = time.perf_counter()
+    with tempfile.TemporaryFile() as output:
+        child = subprocess.Popen([sys.executable, *arguments], stdout=output, stderr=output)
+        if cap:
+            resource.prlimit(child.pid, resource.RLIMIT_DATA, (cap, cap))
+        while not (ended := os.wait4(child.pid, os.WNOHANG))[0]:
+            time.sleep(0.02)
+            if watch:
+                watch(time.perf_counter() - began)
+        child.returncode = os.waitstatus_to_exitcode(ended[1])
+        if child.returncode:
+            output.seek(0)
+            sys.exit(f"{' '.join(arguments)} failed:\n{output.read().decode(errors='replace')}")
+    return Cost(time.perf_counter() - began, ended[2].ru_maxrss * 1024 / 1e9)
 
 
 def _write(function: Callable[..., None], name: str, *arguments: Any) -> float:
@@ -52,10 +86,8 @@ def _dmd() -> Iterator[str]:
 
 
 def _growth() -> Iterator[str]:
-    for command in (
-        "mrlns --modalities=x --methods=mrlns",
-        "nested-vae --group=label --methods=nested_vae_plus",
-    ):
+    commands = "mrlns --modalities=x --methods=mrlns", "nested-vae --group=label --methods=nested_vae_plus"
+    for command in commands:
         for rows, seeds in ((10_000, 2), (100_000, 2), (10_000, 20)):
             _write(files.write_rows, "rows.npz", rows, 64)
             flags = f"--experiment=custom --data=rows.npz --epochs=10 --seeds={seeds}"
@@ -90,15 +122,48 @@ def _streaming() -> Iterator[str]:
         yield f"{size:.1f} GB, cap {_CAP / 1e9:.0f} GB: {seconds:.0f} s, {metric} {float(score):.3f}"
 
 
+def _tables() -> Iterator[str]:
+    """Reads, checks and encodes a CSV file. The smallest shows the cost of starting."""
+    program = "from experiments.benchmarks.files import load_table; load_table('table.csv')"
+    for rows, width in ((100, 10), (100_000, 10), (1_000_000, 10), (100, 5_000), (100, 50_000)):
+        size = _write(files.write_table, "table.csv", rows, width)
+        yield f"{rows:,} rows of {width:,} numbers, {1000 * size:.0f} MB: {measured(['-c', program])}"
+
+
+def _plus() -> Iterator[str]:
+    """Fits `mrlns_plus` to 200 columns in two modalities, and predicts the same rows."""
+    program = (
+        "import numpy as np, mrlns_jax; x, y = np.load('rows.npz').values(); "
+        "model = mrlns_jax.MRLNSClassifier('mrlns_plus', modalities={'a': slice(100), 'b': slice(100, 200)})"
+        "; model.fit(x, y).predict(x)"
+    )
+    for rows in (3_000, 10_000, 100_000):
+        _write(files.write_rows, "rows.npz", rows, 200)
+        yield f"{rows:,} rows: {measured(['-c', program])}"
+
+
+def _cells() -> Iterator[str]:
+    """Gives codes for cells without labels. Harmony's time includes its principal components."""
+    start = "import numpy as np; x, batch = np.load('cells.npz').values()"
+    programs = {
+        "nested_vae_plus": "from nested_vae_jax import NestedVAE; NestedVAE().fit_transform(x, None, batch)",
+        "harmonypy": "from experiments.benchmarks.pairs import harmony; harmony(x, batch, 0)",
+    }
+    for rows in (10_000, 100_000):
+        _write(files.write_cells, "cells.npz", rows)
+        for name, program in programs.items():
+            yield f"{name}, {rows:,} cells: {measured(['-c', f'{start}; {program}'])}"
+
+
 def _mosei() -> Iterator[str]:
     size = _write(files.write_clips, "mosei.pkl", "mosei")
-    cost = measured(
-        binary("mrlns --experiment=sentiment --data=mosei.pkl --methods=lmf --seeds=1 --epochs=1")
-    )
+    command = "mrlns --experiment=sentiment --data=mosei.pkl --methods=lmf --seeds=1 --epochs=1"
+    cost = measured(binary(command))
     yield f"{cost}: {cost.gigabytes / size:.2f} times the file's {size:.2f} GB"
 
 
-ROWS = {f.__name__[1:]: f for f in (_help, _synthetic, _dmd, _growth, _probes, _dcor, _streaming, _mosei)}
+_ROWS = _help, _synthetic, _dmd, _growth, _plus, _cells, _probes, _dcor, _streaming, _tables, _mosei
+ROWS = {function.__name__[1:]: function for function in _ROWS}
 
 if __name__ == "__main__":
     if set(sys.argv[1:]) - set(ROWS):

@@ -4,6 +4,7 @@ import pickle
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 _CORPORA = {
     "mosi": ({"train": 1_284, "valid": 229, "test": 686}, {"audio": (50, 5), "vision": (50, 20)}),
@@ -12,13 +13,11 @@ _CORPORA = {
 
 
 def write_clips(path: Path, corpus: str) -> None:
-    """A pickle in MMSA's layout: CMU-MOSI aligned, or CMU-MOSEI unaligned."""
+    """Writes a pickle in MMSA's layout: CMU-MOSI aligned, or CMU-MOSEI unaligned."""
     (counts, shapes), rng, parts = _CORPORA[corpus], np.random.default_rng(0), {}
     for part, count in counts.items():
-        arrays: dict[str, np.ndarray] = {
-            name: rng.random((count, *shape), np.float32)
-            for name, shape in ({"text": (50, 768)} | shapes).items()
-        }
+        arrays: dict[str, np.ndarray] = {"text": rng.random((count, 50, 768), np.float32)}
+        arrays |= {name: rng.random((count, *shape), np.float32) for name, shape in shapes.items()}
         for name in shapes if corpus == "mosei" else ():
             arrays[f"{name}_lengths"] = rng.integers(20, 501, count)
             arrays[name][np.arange(500) >= arrays[f"{name}_lengths"][:, None]] = 0
@@ -28,8 +27,38 @@ def write_clips(path: Path, corpus: str) -> None:
 
 
 def write_rows(path: Path, rows: int, width: int) -> None:
-    """An `.npz` whose `x` shows its `label` of four classes."""
+    """Writes an `.npz` whose `x` predicts its `label` of four classes."""
     x, label = np.random.default_rng(0).standard_normal((rows, width), np.float32), np.arange(rows) % 4
     for kind in range(4):
         x[kind::4, kind::4] += 1
     np.savez(path, x=x, label=label)
+
+
+def write_cells(path: Path, rows: int) -> None:
+    """Writes an `.npz` of 500 genes in `x`, from ten types of cell in three batches."""
+    rng = np.random.default_rng(0)
+    kind, batch = rng.integers(10, size=rows), rng.integers(3, size=rows)
+    types = 0.4 * rng.standard_normal((10, 500), np.float32)
+    batches = 0.2 * rng.standard_normal((3, 500), np.float32)
+    np.savez(path, x=types[kind] + batches[batch] + rng.standard_normal((rows, 500), np.float32), batch=batch)
+
+
+def write_table(path: Path, rows: int, width: int) -> None:
+    """Writes a CSV file of numbers with 1% empty, a category with a level for every ten rows, and a label."""
+    rng = np.random.default_rng(0)
+    numbers = np.where(rng.random((rows, width)) < 0.01, np.nan, rng.normal(size=(rows, width)).round(4))
+    others = pd.DataFrame({"town": [f"t{row // 10}" for row in range(rows)], "label": np.arange(rows) % 2})
+    pd.concat([pd.DataFrame(numbers).add_prefix("x_"), others], axis=1).to_csv(path, index=False)
+
+
+def load_table(path: str) -> None:
+    """Takes such a table as far as a binary does before it trains. The imports count in the measurement."""
+    from experiments.readers.gathered import as_inputs, gathered
+    from experiments.readers.own_data import open_data
+    from fit_jax.data.dataset import Dataset
+    from fit_jax.data.splits import Split
+
+    columns, features = gathered(
+        open_data(path, "", ["label"], 32), {"label": "label"}, "inputs", {"*": None}
+    )
+    Dataset(as_inputs(features, (), "vector"), Split(np.arange(len(columns["label"])))).encoded()

@@ -9,8 +9,7 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_map
 
 from experiments.benchmarks import twins
-
-Tree = Any
+from experiments.benchmarks.twins import Tree
 
 
 class _Pythae(nn.Module):
@@ -76,13 +75,12 @@ def load(peer: str, model: str, weights: Tree, data: Tree, device: str) -> None:
     else:
         module = twins.MRLNS(weights)
     optimizer = torch.optim.Adam(module.to(device).parameters(), 1e-3)
-    _loaded.update(
-        module=module, optimizer=optimizer, data=tree_map(lambda x: torch.tensor(x, device=device), data)
-    )
+    on_device = tree_map(lambda x: torch.tensor(x, device=device), data)
+    _loaded.update(module=module, optimizer=optimizer, data=on_device)
 
 
 def train(rows: np.ndarray, threads: int) -> float:
-    """Seconds for a step on each of `rows`. The data is on the device, with no DataLoader."""
+    """Returns the seconds that the steps on `rows` take. The data is on the device, with no DataLoader."""
     torch.set_num_threads(threads)
     module, optimizer, data = (_loaded[name] for name in ("module", "optimizer", "data"))
     began = time.perf_counter()

@@ -17,7 +17,7 @@ import numpy as np
 import pandas as pd
 from jax.extend.core import Jaxpr
 
-from experiments.benchmarks.workers import Workers, workers
+from experiments.benchmarks.workers import Workers
 from experiments.benchmarks.workloads import WORKLOADS, Workload
 from experiments.harness.machine import use_every_core
 from mrlns_jax import distance_correlation
@@ -36,7 +36,7 @@ def seconds(function: Callable[[], Any]) -> float:
 
 
 def peak_flops() -> float:
-    """The best speed of a large float32 product on the whole machine, by JAX or by NumPy."""
+    """Returns the best speed of a large float32 product on the whole machine, by JAX or by NumPy."""
     size = 2048 if jax.default_backend() == "cpu" else 8192
     matrices: list[Any] = [jax.numpy.ones((size, size)), np.ones((2048, 2048), np.float32)]
     with jax.default_matmul_precision("float32"):
@@ -44,49 +44,42 @@ def peak_flops() -> float:
 
 
 def matrix_flops(jaxpr: Jaxpr) -> int:
-    """Of a computation's matrix products, if it takes its dearest branches."""
+    """Counts the operations in a computation's matrix products, if it takes its costliest branches."""
     total = 0
     for equation in jaxpr.eqns:
         if equation.primitive.name == "dot_general":
             left, out = (variables[0].aval.shape for variables in (equation.invars, equation.outvars))  # type: ignore[attr-defined]
-            total += (
-                2
-                * math.prod(out)
-                * math.prod(left[axis] for axis in equation.params["dimension_numbers"][0][0])
-            )
+            summed_axes = equation.params["dimension_numbers"][0][0]
+            total += 2 * math.prod(out) * math.prod(left[axis] for axis in summed_axes)
         inner = max(map(matrix_flops, inner_jaxprs(equation)), default=0)
         total += inner * (equation.params["length"] if equation.primitive.name == "scan" else 1)
     return total
 
 
 def check_twin(work: Workload, weights: Any, torch: Workers) -> None:
-    """With our weights, batch and noise, the twin must give our loss."""
+    """Asserts that the twin gives our loss, with our weights, batch and noise."""
     batch, key = work.first_batch(), jax.random.key(0)
     with jax.default_matmul_precision("float32"):
         ours = jax.jit(work.build().loss)(*weights, batch, key, 0.3 * work.steps)[0]  # β peaks at that step.
     params, keys = weights[0], jax.random.split(key, 3)
-    for noise, own, decoder in zip(
-        ("noise", "nested_noise"), keys, ("decoder", "nested_decoder"), strict=False
-    ):
-        if decoder in params:
-            width = len(params[decoder].get("MLP_0", params[decoder])["Dense_0"]["kernel"])
-            batch[noise] = np.asarray(jax.random.normal(own, (*work.batch, width))).reshape(-1, width)
-    np.testing.assert_allclose(
-        torch.one("twin_loss", params, batch), ours, rtol=1e-5 if jax.default_backend() == "cpu" else 1e-4
-    )
+    for prefix, own in zip(("", "nested_"), keys, strict=False):
+        if decoder := params.get(f"{prefix}decoder"):
+            width = len(decoder.get("dense", decoder)["hidden_0"]["kernel"])
+            noise = jax.random.normal(own, (*work.batch, width))
+            batch[f"{prefix}noise"] = np.asarray(noise).reshape(-1, width)
+    tolerance = 1e-5 if jax.default_backend() == "cpu" else 1e-4
+    np.testing.assert_allclose(torch.one("twin_loss", params, batch), ours, rtol=tolerance)
 
 
 def training(name: str, torch: Workers, peak: float, rounds: int) -> Iterator[dict[str, str]]:
-    """A line of the table for each peer. Times are for one step of one run."""
+    """Yields a line of the table for each peer. Times are for one step of one run."""
     work, on_cpu = WORKLOADS[name](), jax.default_backend() == "cpu"
     method, key, batch = work.build(), jax.random.key(0), work.first_batch()
     weights = jax.device_get(jax.jit(method.init)(key, batch))
     if "twin" in work.peers:
         check_twin(work, weights, torch)
-    with mock.patch("mrlns_jax.skipping._pays", return_value=False):  # Its loops have no fixed length.
-        flops = matrix_flops(
-            jax.make_jaxpr(jax.grad(method.loss, has_aux=True))(*weights, batch, key, 0).jaxpr
-        )
+    with mock.patch("fit_jax.nn.kernels._pays", return_value=False):  # Its loops have no fixed length.
+        traced = jax.make_jaxpr(jax.grad(method.loss, has_aux=True))(*weights, batch, key, 0)
     sweep, runs = Sweep(work.build, work.data, epochs=work.epochs), work.seeds(work.runs)
 
     def train() -> None:
@@ -94,17 +87,10 @@ def training(name: str, torch: Workers, peak: float, rounds: int) -> Iterator[di
             sys.exit(str(failures[0]))
 
     first, steps = seconds(train), work.runs * work.epochs * work.steps
-    cores = joblib.cpu_count()
-    threads = [1, *(2**power for power in range(1, cores.bit_length()))] if on_cpu else [1]
+    cores, device = joblib.cpu_count(), "cuda" if jax.default_backend() == "gpu" else "cpu"
+    threads = [2**power for power in range(cores.bit_length())] if on_cpu else [1]
     for peer in work.peers:
-        torch.each(
-            "load",
-            peer,
-            work.model,
-            weights[0],
-            work.data,
-            "cuda" if jax.default_backend() == "gpu" else "cpu",
-        )
+        torch.each("load", peer, work.model, weights[0], work.data, device)
         rows = work.rows(0, 0)
         torch.each("train", rows[:2], 1)
         count = max(2, round(2 * _PEER_SECONDS / torch.one("train", rows[:2], 1)))
@@ -122,19 +108,20 @@ def training(name: str, torch: Workers, peak: float, rounds: int) -> Iterator[di
             "peer, ms (threads)": f"{1e3 * min(alone):.4g} ({threads[np.argmin(alone)]})",
             "ratio (range)": f"{min(alone) / ours:.2f} ({ratios.min():.2f}–{ratios.max():.2f})",
             "a process per core": f"{parallel / ours:.2f}" if on_cpu else "",
-            "share of peak": "" if work.padded else f"{flops / ours / peak:.0%}",
+            "share of peak": "" if work.padded else f"{matrix_flops(traced.jaxpr) / ours / peak:.0%}",
             "compile, s": f"{first - ours * steps:.0f}",
         }
 
 
 def correlation(rounds: int) -> dict[str, str]:
-    """A 32-wide code against a 3-wide variable, as in the synthetic table."""
+    """Times the distance correlation of a 32-wide code with a 3-wide variable, as in the synthetic table."""
     import dcor
 
     a, b = (np.random.default_rng(width).standard_normal((5000, width), np.float32) for width in (32, 3))
     calls = [lambda f=f: f(a, b) for f in (distance_correlation, dcor.distance_correlation)]
     first = seconds(calls[0])
-    np.testing.assert_allclose(calls[0](), calls[1](), atol=1e-4)
+    exact = dcor.distance_correlation(a.astype(float), b.astype(float))  # In float32 it is off by 1e-4.
+    np.testing.assert_allclose(calls[0](), exact, atol=1e-5)
     times = [[seconds(call) for call in calls] for _ in range(rounds)]
     (ours, peer), ratios = map(median, zip(*times, strict=True)), [b / a for a, b in times]
     return {
@@ -150,13 +137,15 @@ def correlation(rounds: int) -> dict[str, str]:
 def table(rows: Sequence[str], rounds: int = 3, deadline: float = math.inf) -> str:
     """Rows that would begin after the `deadline`, on the monotonic clock, are left out and named."""
     peak, lines = peak_flops(), list[dict[str, str]]()
-    with workers() as torch:
+    with Workers() as torch:
         for row in rows:
             if time.monotonic() > deadline:
                 lines.append({"row": row, "peer": "no time left"})
                 continue
             print(f"Timing {row}", file=sys.stderr)
-            lines += [correlation(rounds)] if row == "dcor" else training(row, torch, peak, rounds)
+            for line in [correlation(rounds)] if row == "dcor" else training(row, torch, peak, rounds):
+                print(*line.values(), sep=" | ", file=sys.stderr)  # A later failure then loses nothing.
+                lines.append(line)
     machine = f"{jax.device_count()} × {jax.devices()[0].device_kind}, peak {peak / 1e9:.0f} GFLOP/s"
     return f"{machine}\n\n{pd.DataFrame(lines).fillna('').to_markdown(index=False, disable_numparse=True)}"
 

@@ -17,7 +17,7 @@ def _filled(layer: nn.Module, kernel: np.ndarray, bias: np.ndarray) -> nn.Module
 
 
 def _mlp(weights: Tree, index: Any = ...) -> nn.Sequential:
-    """`index` picks one from a stack of MLPs."""
+    """Copies the layers `hidden_0`, `hidden_1`, … and `output`. `index` picks one from a stack of MLPs."""
     layers = []
     for own in (weights[name] for name in sorted(weights)):
         kernel = own["kernel"][index]
@@ -42,10 +42,11 @@ def _upsampling(weights: Tree, block: int) -> nn.Sequential:
 class Encoder(nn.Module):
     def __init__(self, weights: Tree) -> None:
         super().__init__()
-        convolutions = [weights[name] for name in sorted(weights) if name.startswith("Conv")]
+        names = ["first", *sorted(name for name in weights if name.startswith("halving")), "last"]
+        convolutions = [weights[name] for name in names if name in weights]
         blocks = [4, *[2] * (len(convolutions) - 2), 1]
         self.convolutions = nn.ModuleList(map(_conv, convolutions, blocks))
-        self.dense = _mlp(weights.get("MLP_0", weights))
+        self.dense = _mlp(weights.get("dense", weights))
 
     def forward(self, x: Tensor) -> Sequence[Tensor]:
         x = x.permute(0, 3, 1, 2)
@@ -56,12 +57,13 @@ class Encoder(nn.Module):
 
 
 class Decoder(nn.Module):
-    """Logits of square images with this `side`, flattened."""
+    """Returns the logits of square images with this `side`, flattened."""
 
     def __init__(self, weights: Tree, side: int) -> None:
         super().__init__()
-        convolutions = [weights[name] for name in sorted(weights) if name.startswith("Conv")]
-        self.dense, self.side = _mlp(weights.get("MLP_0", weights)), side
+        names = [*sorted((name for name in weights if name.startswith("doubling")), reverse=True), "last"]
+        convolutions = [weights[name] for name in names if name in weights]
+        self.dense, self.side = _mlp(weights.get("dense", weights)), side
         self.width = convolutions[0]["kernel"].shape[2] if convolutions else 0
         self.convolutions = nn.ModuleList(map(_upsampling, convolutions, [2] * (len(convolutions) - 1) + [4]))
 
@@ -76,7 +78,7 @@ class Decoder(nn.Module):
 
 
 def images(batch: Mapping[str, Tensor]) -> Tensor:
-    """2×B pairs of bytes as 2B×H×W×C in [0, 1]."""
+    """Converts 2×B images of bytes to 2B×H×W×C in [0, 1]."""
     x = batch["x"]
     return x.view(-1, *x.shape[2:4], x[0, 0, 0, 0].numel()) / 255
 
@@ -87,15 +89,13 @@ class VAE(nn.Module):
     def __init__(self, weights: Tree, side: int) -> None:
         super().__init__()
         self.encoder, self.decoder = Encoder(weights["encoder"]), Decoder(weights["decoder"], side)
-        self.nested = nn.ModuleList(
-            _mlp(weights[n]) for n in ("nested_encoder", "nested_decoder") if n in weights
-        )
+        nested = [weights[name] for name in ("nested_encoder", "nested_decoder") if name in weights]
+        self.nested = nn.ModuleList(map(_mlp, nested))
 
     def forward(self, batch: Mapping[str, Tensor]) -> Tensor:
         def sample(name: str, mean: Tensor, log_variance: Tensor) -> Tensor:
-            return mean + (0.5 * log_variance).exp() * (
-                batch[name] if name in batch else torch.randn_like(mean)
-            )
+            noise = batch[name] if name in batch else torch.randn_like(mean)
+            return mean + (0.5 * log_variance).exp() * noise
 
         x = images(batch)
         mean, log_variance = self.encoder(x)
@@ -125,10 +125,8 @@ class MRLNS(nn.Module):
         super().__init__()
         self.extractor, self.complement = _Extractor(weights["extractor"]), _Extractor(weights["complement"])
         self.predictor = _mlp(weights["predictor"]["layers"])
-        self.invariant, self.specific = (
-            nn.ModuleList(_mlp(weights[part], m) for m in range(2))
-            for part in ("invariant_heads", "specific_heads")
-        )
+        self.invariant = nn.ModuleList(_mlp(weights["invariant_heads"], m) for m in range(2))
+        self.specific = nn.ModuleList(_mlp(weights["specific_heads"], m) for m in range(2))
 
     def forward(self, batch: Tree) -> Tensor:
         def error(logits: Tensor) -> Tensor:

@@ -1,6 +1,9 @@
 """Joins the processes that run one command on several hosts."""
 
+import contextlib
+import ipaddress
 import os
+import socket
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
@@ -8,6 +11,26 @@ import jax
 
 from experiments.harness.errors import UserError
 from sweep_jax.devices import Shard
+
+
+def _alone_on_its_host() -> bool:
+    """Such a Slurm task should use all of the GPUs that it sees. By default, JAX gives each task one."""
+    one_each = os.environ.get("SLURM_STEP_NUM_NODES") == os.environ.get("SLURM_NTASKS")
+    return one_each and "JAX_LOCAL_DEVICE_IDS" not in os.environ
+
+
+def _bind_address(coordinator: str) -> str | None:
+    """Returns where the first process listens: at that address alone, if other hosts can reach it there.
+
+    Debian maps a host's own name to 127.0.1.1, which they cannot. None lets JAX listen on every interface,
+    or at `JAX_COORDINATOR_BIND_ADDRESS`.
+    """
+    host = coordinator.rpartition(":")[0]
+    with contextlib.suppress(OSError):
+        address = socket.gethostbyname(host)
+        if host not in (address, "localhost") and ipaddress.ip_address(address).is_loopback:
+            return None
+    return coordinator
 
 
 @dataclass(frozen=True)
@@ -21,6 +44,7 @@ class Placement:
     coordinator: Annotated[str, "On hosts of your own: the first process's ADDRESS:PORT."] = ""
     processes: Annotated[int | None, "With --coordinator: how many processes run this command."] = None
     process_id: Annotated[int | None, "With --coordinator: this one's number.", "[0, 65535]"] = None
+    runs_at_once: Annotated[int | None, "The most runs to train side by side. 'auto' fits the memory."] = None
     checkpoint_seconds: Annotated[float, "The time between checkpoints."] = 25.0
 
     def __post_init__(self) -> None:
@@ -31,9 +55,7 @@ class Placement:
             raise UserError(f"--process_id counts from 0, so it must be below --processes={self.processes}.")
         address, _, port = self.coordinator.rpartition(":")
         if self.coordinator and not (address and port.isdecimal() and 0 < int(port) < 2**16):
-            raise UserError(
-                f"--coordinator needs ADDRESS:PORT, such as node1:8476, not '{self.coordinator}'."
-            )
+            raise UserError(f"--coordinator needs ADDRESS:PORT, like node1:8476, not '{self.coordinator}'.")
         if self.cluster == "slurm" and "SLURM_STEP_NODELIST" not in os.environ:
             raise UserError("--cluster=slurm found no Slurm step. Start the command with srun.")
 
@@ -46,11 +68,11 @@ class Placement:
         if self.distributed:
             jax.config.update("jax_enable_preemption_service", False)  # It would take SIGTERM from us.
             detection = {"none": "deactivate", "slurm": "slurm", "tpu": None}[self.cluster]
-            address = self.coordinator or None
             try:
                 jax.distributed.initialize(
-                    *(address, self.processes, self.process_id),
-                    coordinator_bind_address=address,  # By default it would listen on every interface.
+                    *(self.coordinator or None, self.processes, self.process_id),
+                    local_device_ids=[] if self.cluster == "slurm" and _alone_on_its_host() else None,
+                    coordinator_bind_address=_bind_address(self.coordinator) if self.coordinator else None,
                     cluster_detection_method=detection,
                 )
             except ValueError as error:
@@ -58,5 +80,6 @@ class Placement:
                     f"--cluster={self.cluster} found no other hosts. Use --coordinator."
                 ) from error
             if len({len(jax.local_devices(index)) for index in range(jax.process_count())}) > 1:
-                raise UserError("The hosts differ in their number of devices. Set JAX_NUM_CPU_DEVICES alike.")
-        return {"shard": self.shard, "devices": jax.devices(), "checkpoint_seconds": self.checkpoint_seconds}
+                raise UserError("The hosts have unequal device counts. Give all one JAX_NUM_CPU_DEVICES.")
+        names = "shard", "runs_at_once", "checkpoint_seconds"
+        return {"devices": jax.devices()} | {name: getattr(self, name) for name in names}

@@ -7,20 +7,20 @@ from experiments.harness.study import Study
 from experiments.harness.summary import paired_interval, spread
 
 
-def _label(method: str, choice: str) -> str:
+def label(method: str, choice: str) -> str:
     return method if choice == "all" else f"{method} with {choice.replace(';', ', ')}"
 
 
-def _lead(leader: pd.Series, rival: pd.Series, name: str) -> str:
-    differences = (leader - rival).dropna().to_numpy()
+def _lead(leader: pd.Series, second: pd.Series, name: str) -> str:
+    differences = (leader - second).dropna().to_numpy()
     if len(differences) < 2:
-        return f"The next is {name}, at {spread(rival)}. One seed cannot tell whether they differ."
+        return f"The next is {name}, at {spread(second)}. One seed cannot tell whether they differ."
     if abs(differences.mean()) < 0.0005:
         return f"It ties with {name}."
     low, high = paired_interval(differences)
     verdict = "which is within the noise of the seeds" if low <= 0 <= high else "which the seeds agree on"
     return (
-        f"The next is {name}, at {spread(rival)}: a difference of {differences.mean():+.3f} "
+        f"The next is {name}, at {spread(second)}: a difference of {differences.mean():+.3f} "
         f"[{low:+.3f}, {high:+.3f}], {verdict}."
     )
 
@@ -30,8 +30,10 @@ def conclusion(study: Study, results: pd.DataFrame) -> list[str]:
     metric = study.criterion[0]
     validated, tested = ((results.metric == name).any() for name in (f"valid_{metric}", metric))
     if not validated and len(study.settings.grid()) > 1:
-        return ["No setting is picked, as these are test scores. Pick one with --score_on=valid."] * bool(
-            tested
+        return (
+            ["No setting is picked, as these are test scores. Pick one with --score_on=valid."]
+            if tested
+            else []
         )
     order = ranking(study, results, "valid_" if validated else "")
     if order.empty:
@@ -39,7 +41,7 @@ def conclusion(study: Study, results: pd.DataFrame) -> list[str]:
     shown, choices = metric if tested else f"valid_{metric}", choices_of(study, results)
     runs = [results[(results.method == row.method) & (choices == row.choice)] for row in order.itertuples()]
     by_seed = [rows[rows.metric == shown].groupby("seed").value.mean() for rows in runs]
-    names = list(map(_label, order.method, order.choice))
+    names = list(map(label, order.method, order.choice))
     where = "validation data" if validated else "test data"
     opening = (
         f"{names[0]} does best on {where}. Its"

@@ -25,7 +25,7 @@ def _interrupt(number: int, _: object) -> None:
 
 
 def _unless_late_write(unraisable: Any) -> None:
-    """After a save has failed, its other writes end with nobody waiting for them."""
+    """Hides the errors of a failed save's remaining writes, which end with nobody waiting for them."""
     if str(unraisable.exc_value) != "Event loop is closed":
         sys.__unraisablehook__(unraisable)
 
@@ -54,7 +54,7 @@ def run(binary: Binary, arguments: Sequence[str]) -> int:
     try:
         command = flags.parse(binary, arguments)
         if command.help:
-            print(help_text(binary))
+            print(help_text(binary, command.given.get("experiment")))
             return 0
         # This brings pandas, scikit-learn and Matplotlib, which --help should not wait for.
         from experiments.harness.modes import carry_out
@@ -76,7 +76,7 @@ def run(binary: Binary, arguments: Sequence[str]) -> int:
 
 
 def _explanation(error: Exception) -> str | None:
-    """None for a fault of ours, which keeps its traceback."""
+    """Returns the message for the user, or None for a bug, which keeps its traceback."""
     if isinstance(error, OSError) and error.filename:
         cure = "Nothing is lost: make room or allow access, and run the same command again."
         return f"{error.filename}: {error.strerror}. {cure}"
@@ -85,7 +85,5 @@ def _explanation(error: Exception) -> str | None:
     if isinstance(error, MemoryError) or "RESOURCE_EXHAUSTED" in str(error):
         return f"out of memory. {first_line(error) or 'Use less data, or a smaller model or batch'}."
     if jax.distributed.is_initialized() and "gloo" in str(error).casefold():
-        return (
-            "another host has stopped, and its output says why. The same command goes on from the checkpoint."
-        )
+        return "another host has stopped; its output says why. The same command goes on from the checkpoint."
     return None

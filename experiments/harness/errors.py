@@ -1,25 +1,40 @@
 """The error that a user can cure."""
 
+import contextlib
 import difflib
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Iterator
 
 _MOST_NAMES = 20
+_SETTING = re.compile(r"`(?!category`)(\w+(=\w+)?)`(?! extra)")  # A kind of column and an extra are none.
 
 
 class UserError(Exception):
     """Ends a command with this message and no traceback. It names what is at fault, and the cure."""
 
 
+@contextlib.contextmanager
+def as_user_error(before: str = "", after: str = "") -> Iterator[None]:
+    """Passes on a library's refusal. A setting that it quotes as `name=value` is spelled as a flag."""
+    try:
+        yield
+    except ValueError as error:
+        message = _SETTING.sub(r"--\1", " ".join(str(error).splitlines()))
+        raise UserError(
+            before + message.replace("eclare its kind as", "eclare its kind in --kinds as") + after
+        ) from error
+
+
 def first_line(error: BaseException) -> str:
-    """Another library's reason, to go inside a message."""
+    """Returns another library's reason, to go inside a message."""
     return str(error).strip().partition("\n")[0].rstrip(".:")
 
 
 def choices(given: str, known: Iterable[str]) -> str:
-    """The end of a message about an unknown name."""
+    """Returns the end of a message about an unknown name."""
     names = list(known)
     close = difflib.get_close_matches(given.casefold(), names, n=1)
-    shown = ", ".join(names[:_MOST_NAMES]) + (
-        f" and {len(names) - _MOST_NAMES} more" * (len(names) > _MOST_NAMES)
-    )
+    shown = ", ".join(names[:_MOST_NAMES])
+    if len(names) > _MOST_NAMES:
+        shown += f" and {len(names) - _MOST_NAMES} more"
     return (f"Did you mean {close[0]}? " if close else "") + f"Choose from: {shown}."

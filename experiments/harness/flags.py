@@ -1,9 +1,9 @@
-"""absl flags, generated from the annotated fields of a binary's dataclasses."""
+"""absl flags, generated from the settings that experiments and models declare."""
 
 import math
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from pathlib import Path
 from types import GenericAlias, UnionType
 from typing import Any, Literal, get_args, get_origin
@@ -13,20 +13,22 @@ from absl import flags
 from experiments.harness.cluster import Placement
 from experiments.harness.errors import UserError, choices
 from experiments.harness.settings import Binary, Settings, sweepable
+from fit_jax.settings import Setting, declared
 from sweep_jax.config import RANGES, within
 
 _REPEATABLE = ("hidden", "nested_hidden")
 _PATH_OR_NAME = {"split": lambda path: bool(path.suffix) and path.is_file(), "bert": Path.is_dir}
+_URL = re.compile(r"[a-z][a-z0-9+.-]+://", re.IGNORECASE)
 _MOST_RUNS = 100_000
 
 
 @dataclass(frozen=True)
 class Flag:
     name: str
+    default: Any
     kind: Any
     help: str
     range: str | None
-    default: Any
 
     def parse(self, text: str) -> Any:
         if get_origin(self.kind) is not tuple:
@@ -66,34 +68,33 @@ def _choice(flag: str, text: str, known: Sequence[str]) -> str:
     return name
 
 
-def _flags_of(kind: type, of_config: bool = False) -> dict[str, Flag]:
+def _flags_of(settings: Mapping[str, Setting], of_models: bool = False) -> dict[str, Flag]:
     found = {}
-    for field in fields(kind):
-        annotation, description, *bounds = get_args(field.type)
-        swept = sweepable(field, of_config)
-        annotation, default = (
-            (GenericAlias(tuple, (annotation, ...)), (field.default,))
-            if swept
-            else (annotation, field.default)
-        )
-        found[field.name] = Flag(field.name, annotation, description, bounds[0] if bounds else None, default)
+    for name, setting in settings.items():
+        if of_models and sweepable(setting):
+            setting = setting._replace(
+                default=(setting.default,), kind=GenericAlias(tuple, (setting.kind, ...))
+            )
+        found[name] = Flag(name, *setting)
     return found
 
 
-PLACEMENT = _flags_of(Placement)
+PLACEMENT = _flags_of(declared(Placement))
 
 
 def experiment_flags(binary: Binary, experiment: str) -> dict[str, Flag]:
-    return _flags_of(binary.experiments[experiment].options) | _flags_of(binary.config, of_config=True)
+    options = declared(binary.experiments[experiment].options)
+    return _flags_of(options) | _flags_of(binary.family.settings(), of_models=True)
 
 
 def all_flags(binary: Binary) -> dict[str, Flag]:
-    own = {name: flag for e in binary.experiments.values() for name, flag in _flags_of(e.options).items()}
-    return own | _flags_of(binary.config, of_config=True)
+    return {
+        name: flag for each in binary.experiments for name, flag in experiment_flags(binary, each).items()
+    }
 
 
 def as_text(value: Any) -> str:
-    """A value as its flag spells it."""
+    """Returns a value as its flag spells it."""
     if isinstance(value, tuple):
         return ",".join(map(as_text, value))
     if value is None:
@@ -135,6 +136,12 @@ def parse(binary: Binary, arguments: Sequence[str]) -> Command:
             f"'{rest[0]}' belongs to no flag. Write --name=value, and lists as a,b with no spaces."
         )
     given = {name: as_text(values[name].value) for name in values if values[name].value is not None}
+    for name in ("workdir", "output", "data"):
+        if url := _URL.match(given.get(name, "")):
+            raise UserError(
+                f"--{name}: {url[0]}… is a URL, and only local files are read and written. Give a local "
+                "path, or mount the storage as a folder."
+            )
     workdir, output = given.pop("workdir", ""), given.pop("output", "")
     return Command(
         help="true" in (given.pop("help"), given.pop("h")),
@@ -147,13 +154,14 @@ def parse(binary: Binary, arguments: Sequence[str]) -> Command:
     )
 
 
-def resolve(binary: Binary, given: Mapping[str, str]) -> Settings:
-    """Flags over the preset over the defaults."""
+def resolve(binary: Binary, given: Mapping[str, str], use_preset: bool = True) -> Settings:
+    """Takes each setting from its flag, or else from the preset, or else from its default."""
     if "experiment" not in given:
         raise UserError(f"Give --experiment. {choices('', binary.experiments)}")
     name = _choice("experiment", given["experiment"], list(binary.experiments))
     experiment, known = binary.experiments[name], experiment_flags(binary, name)
     preset = experiment.presets[_choice("preset", given.get("preset", "quick"), list(experiment.presets))]
+    preset = preset if use_preset else {}
     if unused := [flag for flag in given if flag not in (*known, "experiment", "preset")]:
         raise UserError(f"--{unused[0]} does not apply to --experiment={name}. Leave it out.")
     values = {
@@ -176,8 +184,14 @@ def resolve(binary: Binary, given: Mapping[str, str]) -> Settings:
     return settings
 
 
+def changed_settings(settings: Settings, preset: str) -> list[str]:
+    """Returns the names of the models' settings that differ from what the preset gives them."""
+    defaults = resolve(settings.binary, {"experiment": settings.experiment, "preset": preset}).values
+    return [name for name in settings.config() if settings.values[name] != defaults[name]]
+
+
 def as_flags(settings: Settings) -> dict[str, str]:
-    """The flags that `resolve` turns into these settings, whatever the presets are."""
+    """Returns the flags that `resolve` turns into these settings, whatever the presets are."""
     return {"experiment": settings.experiment} | {
         name: as_text(value) for name, value in settings.values.items()
     }

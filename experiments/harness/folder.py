@@ -11,18 +11,20 @@ from typing import Any
 import filelock
 import pandas as pd
 
-from experiments.harness import flags
+from experiments.harness import flags, migrations
 from experiments.harness.errors import UserError
+from experiments.harness.record import Record
 from experiments.harness.settings import Binary, Settings
 from experiments.harness.study import Study, Trained
 from sweep_jax.files import replacing
 
 COLUMNS = ["method", "seed", "setting", "metric", "value"]
 
-_FORMAT = 1
+_FORMAT = 2
 _LIBRARIES = ("mrlns-nested-vae", "jax", "flax", "optax", "orbax-checkpoint", "numpy", "scikit-learn")
-# The data may move, since its fingerprint is checked. Seeds and methods may be added.
-_FREE = ("data", "methods", "seeds")
+# The data may move or be saved anew, since its fingerprint is checked. Seeds and methods may be added.
+_FREE = ("data", "encoding", "methods", "seeds")
+_ENTRIES = ("binary", "config", "preprocessing", "versions", "fingerprint")
 _OWN = ("checkpoints", "models", "results.csv", "metrics.csv")
 
 
@@ -35,7 +37,7 @@ class RunFolder:
         self._manifest = self.checkpoints / "manifest.json"
 
     def settings_to_train(self, asked: Settings) -> Settings:
-        """`asked`, with the seeds and methods that the folder has already. Other differences are refused."""
+        """Returns `asked` with the folder's seeds and methods. It may raise the epochs, and no more."""
         if not self._manifest.exists():
             if self.path.exists() and not self.path.is_dir():
                 raise UserError(f"--workdir: {self.path} is a file. Give a new or empty folder.")
@@ -47,13 +49,16 @@ class RunFolder:
                 )
             return asked
         saved = self._saved_settings(asked.binary)
+        before, now = saved.values["epochs"], asked.values["epochs"]
+        if len(before) == len(now) == 1 and now > before:
+            saved = replace(saved, values={**saved.values, "epochs": now})
         self._refuse_changes(saved, asked, "Use another --workdir, or the folder's settings.")
         methods = tuple(dict.fromkeys(saved.values["methods"] + asked.values["methods"]))
         seeds = max(saved.values["seeds"], asked.values["seeds"])
         return replace(asked, values={**asked.values, "methods": methods, "seeds": seeds})
 
     def settings_to_evaluate(self, binary: Binary, given: dict[str, str], mode: str) -> Settings:
-        """The folder's settings. Flags may repeat them, and `--data` may say where the data has moved."""
+        """Returns the folder's settings. Flags may repeat them, and `--data` may give a new path."""
         if not self._manifest.exists():
             raise UserError(
                 f"--workdir: {self.path} holds no trained run. Train first, or give the run's folder."
@@ -67,6 +72,9 @@ class RunFolder:
         return replace(
             asked, values={**asked.values, **{name: saved.values[name] for name in ("methods", "seeds")}}
         )
+
+    def record(self) -> Record:
+        return Record(self._read_manifest()["preprocessing"] if self._manifest.exists() else {})
 
     @contextlib.contextmanager
     def opened(self, study: Study) -> Iterator[None]:
@@ -84,16 +92,16 @@ class RunFolder:
             saved = self._read_manifest() if self._manifest.exists() else {}
             if saved.get("fingerprint", study.fingerprint) != study.fingerprint:
                 raise UserError(
-                    f"The data is not what {self.path} was trained "
-                    f"on{study.mismatch(saved['preprocessing'])}. Give that in --data, or use another "
-                    "--workdir."
+                    f"The data is not what {self.path} was trained on. Give that, or use another --workdir."
                 )
             config = flags.as_flags(study.settings)
+            if saved and saved["config"].get("epochs") != config["epochs"]:
+                (self.path / "results.csv").unlink(missing_ok=True)  # Its scores are of fewer epochs.
             manifest = {
                 "format": _FORMAT,
                 "binary": study.settings.binary.name,
                 "config": config,
-                "preprocessing": study.preprocessing,
+                "preprocessing": study.record,
                 "versions": saved.get("versions")
                 or {name: importlib.metadata.version(name) for name in _LIBRARIES},
                 "fingerprint": study.fingerprint,
@@ -105,7 +113,7 @@ class RunFolder:
             yield
 
     def read_results(self) -> pd.DataFrame:
-        """The rows of an earlier command; none if the file is missing or was saved in another form."""
+        """Returns the rows of an earlier command, or none if the file is missing or in another form."""
         with contextlib.suppress(OSError, ValueError):
             exact = {"seed": int, "value": lambda text: float(text or "nan")}
             results = pd.read_csv(self.path / "results.csv", converters=exact)
@@ -129,8 +137,9 @@ class RunFolder:
 
     def export(self, study: Study, runs: Sequence[Trained]) -> None:
         """Saves one run of each method, and their order, which is best first."""
-        for run in runs:
-            study.export(run, self.model(run[0].method))
+        for case, fitted in runs:
+            notes = {**study.model_notes, "seen": fitted.model.attributes(fitted.weights, study.trial(case))}
+            replace(fitted, notes=notes).save(self.model(case.method), study.settings.binary.family)
         self.write("models/ranking.txt", "".join(f"{case.name}\n" for case, _ in runs).encode())
 
     def exported_methods(self) -> list[str]:
@@ -146,9 +155,9 @@ class RunFolder:
                 raise UserError(
                     f"{self.path} has format {manifest['format']}. Upgrade this package to open it."
                 )
-            return {
-                key: manifest[key] for key in ("binary", "config", "preprocessing", "versions", "fingerprint")
-            }
+            if manifest["format"] == 1:
+                manifest["preprocessing"] = migrations.record(manifest)
+            return {key: manifest[key] for key in _ENTRIES}
         except (ValueError, KeyError, TypeError) as error:
             raise UserError(f"{self._manifest} is damaged. Restore it, or use another --workdir.") from error
 
@@ -156,7 +165,9 @@ class RunFolder:
         manifest = self._read_manifest()
         if manifest["binary"] != binary.name:
             raise UserError(f"{self.path} belongs to `{manifest['binary']}`. Use that, or another --workdir.")
-        return flags.resolve(binary, manifest["config"])
+        if unknown := manifest["config"].keys() - {"experiment", *flags.all_flags(binary)}:
+            raise UserError(f"{self.path} has the setting --{min(unknown)}. Upgrade this package to open it.")
+        return flags.resolve(binary, manifest["config"], use_preset=False)
 
     def _refuse_changes(self, saved: Settings, asked: Settings, cure: str) -> None:
         old, new = flags.as_flags(saved), flags.as_flags(asked)

@@ -4,14 +4,16 @@ import textwrap
 from collections.abc import Mapping
 from typing import Literal, get_args, get_origin
 
-from experiments.harness.flags import PLACEMENT, Flag, all_flags, as_text, experiment_flags
+from experiments.harness.flags import PLACEMENT, Flag, as_text, experiment_flags, resolve
 from experiments.harness.settings import Binary
 
 
-def help_text(binary: Binary) -> str:
+def help_text(binary: Binary, experiment: str | None = None) -> str:
+    """Lists the flags of one experiment, or else of all."""
+    shown = [resolve(binary, {"experiment": experiment}).experiment] if experiment else binary.experiments
     entries = {
-        "experiment": f"One of {', '.join(binary.experiments)}.",
-        "workdir": "The run folder. The same command resumes it, and may add seeds or methods. "
+        "experiment": f"One of {', '.join(binary.experiments)}. With --help, shows only its flags.",
+        "workdir": "The run folder. The same command resumes it, and may add seeds, methods or epochs. "
         "Default: runs/EXPERIMENT.",
         "mode": "train (also evaluates and reports), eval (from the checkpoints alone) or predict (applies a "
         "trained model to --data). Default: train.",
@@ -20,18 +22,14 @@ def help_text(binary: Binary) -> str:
         "preset": "quick (minutes on a laptop) or paper (the published protocol). Default: quick.",
         "flagfile": "Reads flags from a file, such as a run folder's config.flags.",
     }
-    known = {key: experiment_flags(binary, key) | PLACEMENT for key in binary.experiments}
-    for name, flag in (all_flags(binary) | PLACEMENT).items():
-        owners = {key: own[name] for key, own in known.items() if name in own}
-        options = get_args(flag.kind) if get_origin(flag.kind) is Literal else ()
-        if name == "methods":
-            options = tuple(dict.fromkeys(m for e in binary.experiments.values() for m in e.methods))
-        entries[name] = " ".join(
-            [flag.help]
-            + ([f"From: {', '.join(options)}."] if options else [])
-            + ([f"Only for {', '.join(owners)}."] if len(owners) < len(binary.experiments) else [])
-            + [f"Default: {_defaults(binary, owners)}."]
-        )
+    known = {key: experiment_flags(binary, key) | PLACEMENT for key in shown}
+    methods = dict.fromkeys(method for key in shown for method in binary.experiments[key].methods)
+    for name in dict.fromkeys(name for own in known.values() for name in own):
+        owners = {
+            k: own[name] for k, own in known.items() if name in own and name not in binary.experiments[k].idle
+        }
+        if owners:
+            entries[name] = _entry(binary, owners, list(methods), len(owners) < len(shown))
     lines = (
         textwrap.fill(text, 110, initial_indent=f"  --{name:<22} ", subsequent_indent=" " * 27)
         for name, text in entries.items()
@@ -40,8 +38,22 @@ def help_text(binary: Binary) -> str:
     return "\n".join([binary.description, "", *lines, "", sweeps])
 
 
+def _entry(binary: Binary, owners: Mapping[str, Flag], methods: list[str], rare: bool) -> str:
+    """Describes a flag, given its form in each experiment that has it."""
+    flag = next(iter(owners.values()))
+    sentences = [flag.help]
+    if flag.name == "methods" or get_origin(flag.kind) is Literal:
+        sentences.append(f"From: {', '.join(methods if flag.name == 'methods' else get_args(flag.kind))}.")
+    users = [method for method in methods if flag.name in binary.family.settings([method])]
+    if 0 < len(users) < len(methods) / 2:
+        sentences.append(f"Used by {', '.join(users)}.")
+    if rare:
+        sentences.append(f"Only for {', '.join(owners)}.")
+    return " ".join([*sentences, f"Default: {_defaults(binary, owners)}."])
+
+
 def _defaults(binary: Binary, owners: Mapping[str, Flag]) -> str:
-    """Each default of one flag, with where it holds."""
+    """Returns each default of one flag, with where it holds."""
     places: dict[str, list[str]] = {}
     for name, flag in owners.items():
         presets = binary.experiments[name].presets

@@ -1,14 +1,19 @@
-"""The JAX settings of a binary's process. The packages themselves change none."""
+"""The JAX settings and the caches of a binary's process. The packages themselves change no setting."""
 
 import contextlib
 import os
+from pathlib import Path
 
 import jax
 import joblib
-
-from experiments.harness.cache import cache_folder
+import platformdirs
 
 _CACHE_BYTES = 2**31
+
+
+def cache_folder(name: str) -> Path:
+    """Returns the folder for something that is slow to make. It may not exist, and is safe to delete."""
+    return platformdirs.user_cache_path("mrlns-nested-vae") / name
 
 
 def use_every_core() -> None:
@@ -21,7 +26,7 @@ def use_every_core() -> None:
 
 
 def keep_compiled_programs() -> None:
-    """On disk, so that a second start is quick."""
+    """Caches compiled programs on disk, so that a second start is quick."""
     if not jax.config.values["jax_compilation_cache_dir"]:
         # JAX writes an entry and then its time. One that a kill or a full disk cut short would stay for good.
         for entry in (folder := cache_folder("compiled")).glob("*-cache"):

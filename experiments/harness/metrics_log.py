@@ -1,7 +1,6 @@
 """Streams each epoch's terms to `metrics.csv`, and optionally to TensorBoard."""
 
 from collections.abc import Mapping
-from typing import Any
 
 from experiments.harness.folder import RunFolder
 from sweep_jax import Result
@@ -39,10 +38,8 @@ class MetricsLog:
         earlier = self._path.read_text("utf-8", errors="replace").splitlines(keepends=True)[1:]
         lines = [line for line in earlier if line.count(",") == 5 and not line.startswith(f"{method},")]
         for name, result in results.items():
-            epochs: Any = enumerate(zip(*result.history.values(), strict=True))
-            lines += [
-                _lines(name, epoch, dict(zip(result.history, row, strict=True))) for epoch, row in epochs
-            ]
+            for epoch, row in enumerate(zip(*result.history.values(), strict=True)):
+                lines.append(_lines(name, epoch, dict(zip(result.history, row, strict=True))))
         self._folder.write(self._path.name, "".join([_HEADER, *lines]).encode())
 
     def close(self) -> None:

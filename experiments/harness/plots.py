@@ -21,7 +21,7 @@ _LIGHT = "0.88"
 def panels(
     count: int, columns: int = 3, size: tuple[float, float] = (3.2, 2.5), sharey: bool = False
 ) -> tuple[Figure, list[Axes]]:
-    """`count` axes of `size` inches each. It uses no pyplot, so it needs no display and keeps no state."""
+    """Makes `count` axes of `size` inches each. Without pyplot, it needs no display and keeps no state."""
     columns = min(columns, count)
     rows = -(-count // columns)
     figure = Figure((size[0] * columns, size[1] * rows + 0.3), layout="constrained")
@@ -45,7 +45,7 @@ def darken(figure: Figure) -> Figure:
 
 
 def against_folds(axis: Axes, results: pd.DataFrame, metric: str, fold: str) -> None:
-    """A metric's mean and deviation over seeds against one part of the setting. The rest names the line."""
+    """Plots a metric's mean and deviation over seeds against `fold`, a line for each method and setting."""
     runs = results[results.metric == metric]
     parts = runs.setting.str.extract(f"{fold}=([^;]+);?(.*)")
     for line, values in runs.value.groupby((runs.method + " " + parts[1]).str.strip(), sort=False):
@@ -54,7 +54,7 @@ def against_folds(axis: Axes, results: pd.DataFrame, metric: str, fold: str) -> 
 
 
 def loss_curves(results: Mapping[str, Sequence[Result]]) -> list[Picture]:
-    """For each method, a panel per term and a line per run."""
+    """Draws a picture for each method, with a panel per term and a line per run."""
     pictures = []
     for method, runs in results.items():
         shown = runs[:_MOST_CURVES]

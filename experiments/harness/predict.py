@@ -8,9 +8,10 @@ import numpy as np
 import pandas as pd
 
 from experiments.harness import flags
-from experiments.harness.errors import UserError, choices
+from experiments.harness.errors import UserError, as_user_error, choices
 from experiments.harness.folder import RunFolder
 from experiments.harness.settings import Binary
+from fit_jax.fitted import Fitted
 from sweep_jax.files import replacing
 
 # What a spreadsheet would run. A sign before a plain word is harmless, and many video ids start with one.
@@ -39,7 +40,9 @@ def predict(binary: Binary, command: flags.Command, folder: RunFolder) -> str:
     models = folder.exported_methods()
     if (method := wanted or models[0]) not in models:
         raise UserError(f"--methods: {folder.path} has no model '{method}'. {choices(method, models)}")
-    table: pd.DataFrame = pkgutil.resolve_name(predictor)(settings, folder.model(method))
+    with as_user_error(f"--data: {settings.values['data']}: "):
+        fitted = Fitted.load(folder.model(method), binary.family)
+        table: pd.DataFrame = pkgutil.resolve_name(predictor)(settings.options(), fitted)
     with replacing(output) as file:
         if output.suffix.casefold() == ".npz":
             np.savez(file, **{name: np.array(column.tolist()) for name, column in table.items()})  # type: ignore[arg-type]

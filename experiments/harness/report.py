@@ -26,10 +26,10 @@ def _plain(text: str) -> str:
 
 def write_report(study: Study, outcome: Outcome, folder: RunFolder) -> str:
     """Returns the summary's text."""
+    findings = study.examine(outcome.results, outcome.finished) or conclusion(study, outcome.results)
     tables = summary.tables(study, outcome.results) + study.own_tables(outcome.results)
     alerts = outcome.failures + study.warnings(outcome.results)
     notes = [*study.notes, summary.LEGEND]
-    findings = conclusion(study, outcome.results)
     blocks = [f"# {study.title}", *(f"**Warning:** {_plain(alert)}" for alert in alerts)]
     blocks += map(_plain, findings + notes)
     for title, cells, caption in tables:
@@ -59,9 +59,9 @@ def _png(figure: Figure, transparent: bool) -> bytes:
 
 def _saved_pictures(study: Study, outcome: Outcome, folder: RunFolder) -> list[tuple[str, list[str]]]:
     """Each picture's caption, and its PNGs in base 64 for a light and a dark page."""
-    sound = {method: runs for method, runs in outcome.sound.items() if runs}
-    histories = {method: [result for _, result in runs if result] for method, runs in sound.items()}
-    first, saved = [runs[0] for runs in sound.values()], []
+    finished = {method: runs for method, runs in outcome.finished.items() if runs}
+    histories = {method: [r for _, each in runs for r in each.results] for method, runs in finished.items()}
+    first, saved = [runs[0] for runs in finished.values()], []
     with mpl.rc_context(_STYLE):  # type: ignore[arg-type]
         own = list(study.pictures(first, outcome.results)) if first else []
         for picture in own + loss_curves({method: runs for method, runs in histories.items() if runs}):

@@ -6,20 +6,20 @@ from experiments.harness.study import Study, Trained, setting_name
 
 
 def choices_of(study: Study, results: pd.DataFrame) -> pd.Series:
-    """Each row's setting without its fold."""
+    """Returns each row's setting without its fold."""
     names = {case.setting: setting_name(case.swept) for case in study.cases("")}
     return results.setting.map(lambda setting: names.get(setting, setting))
 
 
 def _scores(study: Study, results: pd.DataFrame, prefix: str = "valid_") -> pd.DataFrame:
-    """A row per run that has the study's criterion, with its swept `choice`. A lower `cost` is better."""
+    """Returns a row per run that has the criterion, with its swept `choice`. A lower `cost` is better."""
     name, lower_is_better = study.criterion
     runs = results[results.metric == prefix + name].dropna()
     return runs.assign(choice=choices_of(study, runs), cost=runs.value * (1 if lower_is_better else -1))
 
 
 def ranking(study: Study, results: pd.DataFrame, prefix: str = "valid_") -> pd.DataFrame:
-    """Each method at its best swept setting, the best first, by the mean over seeds and folds.
+    """Returns each method at its best swept setting, the best first, by the mean over seeds and folds.
 
     A setting at which some runs diverged comes after those at which none did.
     """
@@ -30,11 +30,14 @@ def ranking(study: Study, results: pd.DataFrame, prefix: str = "valid_") -> pd.D
     )
 
 
-def best_runs(study: Study, results: pd.DataFrame, sound: dict[str, list[Trained]]) -> list[Trained]:
-    """For each method of the `ranking`, the best run at its setting."""
+def best_runs(study: Study, results: pd.DataFrame, finished: dict[str, list[Trained]]) -> list[Trained]:
+    """Returns, for each method of the `ranking` that `--methods` names, the best run at its setting."""
+    results = results[results.method.isin(study.options.methods)]
     scores = _scores(study, results).sort_values("cost", kind="stable")
     chosen = ranking(study, results)[["method", "choice"]].merge(scores).drop_duplicates("method")
     runs = {
-        (case.method, case.seed, case.setting): (case, run) for each in sound.values() for case, run in each
+        (case.method, case.seed, case.setting): (case, run)
+        for each in finished.values()
+        for case, run in each
     }
     return [runs[key] for key in zip(chosen.method, chosen.seed, chosen.setting, strict=True)]

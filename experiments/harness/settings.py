@@ -3,8 +3,12 @@
 import itertools
 import math
 from collections.abc import Mapping
-from dataclasses import Field, dataclass, fields
-from typing import Annotated, Any, get_args
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from experiments.harness.migrations import SETTING_ORDER
+from fit_jax.model import Family
+from fit_jax.settings import Setting, declared
 
 SplitName = Annotated[
     str,
@@ -19,19 +23,18 @@ ImageSize = Annotated[int, "Image files are scaled down to this longer side.", "
 
 @dataclass(frozen=True)
 class Options:
-    """The settings that every experiment has. Annotations are as in the models' `Config`."""
+    """The settings that every experiment has. The models declare the others."""
 
     methods: Annotated[tuple[str, ...], "Comma-separated methods."] = ()
     seeds: Annotated[int, "How many seeds, counted from 0.", "[1, 1000]"] = 3
-    epochs: Annotated[int, "Epochs of training.", "[1, 100000]"] = 20
-    batch_size: Annotated[int, "Rows, or pairs, in a batch.", "[2, 65536]"] = 64
 
 
 @dataclass(frozen=True)
 class Experiment:
     """`study` is the `module:class` of its `Study`, which is slow to import. Presets override defaults.
 
-    `predictor` is the `module:function` that makes a table of predictions from settings and a model's path.
+    `predictor` is the `module:function` that makes a table of predictions from settings and a `Fitted`.
+    `idle` names the models' settings that cannot matter in this experiment, which `--help` leaves out.
     """
 
     study: str
@@ -39,27 +42,27 @@ class Experiment:
     methods: tuple[str, ...]
     presets: Mapping[str, Mapping[str, Any]]
     predictor: str | None = None
+    idle: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
 class Binary:
     name: str
     description: str
-    config: type
+    family: Family
     experiments: Mapping[str, Experiment]
 
 
-def sweepable(field: Field[Any], of_config: bool) -> bool:
-    """Whether a setting takes a list of values, a run for each: every number that does not shape the data."""
-    number = get_args(field.type)[0] in (int, float, int | None, float | None)
-    return number and (of_config or field.name in ("epochs", "batch_size", "patience"))
+def sweepable(setting: Setting) -> bool:
+    """Returns whether a model's setting takes a list of values, with a run for each. Every number does."""
+    return setting.kind in (int, float, int | None, float | None)
 
 
 @dataclass(frozen=True)
 class Settings:
     """Everything that decides a folder's results.
 
-    `values` has an entry for each field of the experiment's options and the binary's config. Those
+    `values` has an entry for each of the experiment's options and of the models' settings. Those
     that are `sweepable` are tuples: each combination of them is a run.
     """
 
@@ -67,27 +70,23 @@ class Settings:
     experiment: str
     values: Mapping[str, Any]
 
-    def options(self, **swept: Any) -> Any:
-        """The experiment's options, with one value for each swept setting (by default the first)."""
-        return self._made(self.binary.experiments[self.experiment].options, swept)
+    def options(self) -> Any:
+        kind = self.binary.experiments[self.experiment].options
+        return kind(**{name: self.values[name] for name in declared(kind)})
 
-    def config(self, **swept: Any) -> Any:
-        """The model's config, likewise."""
-        return self._made(self.binary.config, swept)
+    def config(self, **swept: Any) -> dict[str, Any]:
+        """Returns the models' settings, with one value for each swept one (by default the first)."""
+        given = {name: self.values[name] for name in self.binary.family.settings()}
+        return given | {name: values[0] for name, values in self._lists().items()} | swept
 
     def grid(self) -> list[dict[str, Any]]:
-        """Each combination of the settings that were given several values."""
+        """Returns each combination of the settings that were given several values."""
         swept = {name: values for name, values in self._lists().items() if len(values) > 1}
         return [dict(zip(swept, values, strict=True)) for values in itertools.product(*swept.values())]
 
     def runs_per_fold(self) -> int:
         return self.values["seeds"] * math.prod(map(len, self._lists().values()))
 
-    def _made(self, kind: type, swept: Mapping[str, Any]) -> Any:
-        values = {**self.values, **{name: values[0] for name, values in self._lists().items()}, **swept}
-        return kind(**{field.name: values[field.name] for field in fields(kind)})
-
     def _lists(self) -> dict[str, tuple[Any, ...]]:
-        kinds = self.binary.experiments[self.experiment].options, self.binary.config
-        names = [f.name for kind in kinds for f in fields(kind) if sweepable(f, kind is self.binary.config)]
-        return {name: self.values[name] for name in names}
+        names = [name for name, setting in self.binary.family.settings().items() if sweepable(setting)]
+        return {name: self.values[name] for name in (*SETTING_ORDER, *names) if name in names}

@@ -4,7 +4,6 @@ import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,8 +11,11 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from experiments.harness.flags import as_text
+from experiments.harness.record import Record
 from experiments.harness.settings import Settings
-from sweep_jax import Result, Run, Sweep
+from fit_jax.data.dataset import Dataset
+from fit_jax.fitted import Fitted
+from fit_jax.model import Trial
 from sweep_jax.blocks import blocks
 
 
@@ -53,8 +55,7 @@ class Case:
         return f"{self.method}/seed={self.seed}/{self.setting}"
 
 
-# A method that scikit-learn fits has no `Result`. It is fitted again when it is evaluated.
-Trained = tuple[Case, Result | None]
+Trained = tuple[Case, Fitted]
 
 
 @dataclass(frozen=True)
@@ -73,10 +74,11 @@ class Table(NamedTuple):
 
 
 class Study(ABC):
-    """An experiment on its data. The constructor reads and checks all of it, so that mistakes come first.
+    """An experiment's folds, scores and pictures. It reads and checks its data first, before any training.
 
     Attributes:
         title: The report's.
+        methods: Those of `--methods`, and then any controls that are only scored and shown.
         notes: Paragraphs of plain text on the data and the protocol.
         tables: The metrics of each table of the summary, by its heading.
         folds: The variants of the data that each seed trains on.
@@ -84,7 +86,9 @@ class Study(ABC):
         pooled: Whether the summary leads with means over the folds.
         published: The paper's figures, by method, setting and metric.
         fingerprint: Changes whenever the data does.
-        preprocessing: What was fitted on the training rows, in JSON's types.
+        record: What the run folder has fixed, or will.
+        model_notes: What its exported models must remember, in JSON's types.
+        own_settings: The models' settings that the study reads too.
     """
 
     title: str
@@ -92,60 +96,68 @@ class Study(ABC):
     fingerprint: str
     criterion: tuple[str, bool]
     pooled = False
+    model_notes: Mapping[str, Any] = {}
+    own_settings: Sequence[str] = ()
 
-    def __init__(self, settings: Settings) -> None:
-        self.settings = settings
-        self.options = settings.options()
+    def __init__(self, settings: Settings, record: Record) -> None:
+        self.settings, self.options, self.record = settings, settings.options(), record
+        self.methods: list[str] = list(self.options.methods)
         self.notes: list[str] = []
         self.folds: list[dict[str, float]] = [{}]
         self.published: dict[tuple[str, str, str], float] = {}
-        self.preprocessing: dict[str, Any] = {}
 
     def cases(self, method: str) -> list[Case]:
         seeds, grid = range(self.options.seeds), self.settings.grid()
         return [Case(method, seed, fold, swept) for seed in seeds for swept in grid for fold in self.folds]
 
-    @abstractmethod
-    def sweep(
-        self, method: str, cases: Sequence[Case], placement: Mapping[str, Any]
-    ) -> tuple[Sweep, list[Run]] | None:
-        """The engine's work for one method, with a run per case; None if the engine does not train it.
+    def config(self, **swept: Any) -> dict[str, Any]:
+        return self.settings.config(**swept)
 
-        The cases differ only in seed, fold and `traced` settings. `placement` goes to the `Sweep`.
-        """
+    def trial(self, case: Case) -> Trial:
+        """Returns the case's model and data. The model has the recipe that the folder first gave it."""
+        data, create = self.data(case), self.settings.binary.family.create
+        config, problem = self.config(**case.swept), self.problem(case, data)
+        unswept = {name: value for name, value in config.items() if name not in case.swept}
+        recipe = self.record.keep(f"recipe of {case.method}", create(case.method, unswept, problem).recipe)
+        model = create(case.method, config | {"recipe": recipe}, problem)
+        return Trial(case.name, case.seed, model, data, case.traced)
 
     @abstractmethod
-    def evaluate(self, case: Case, result: Result | None) -> dict[str, float]:
-        """One run's metrics."""
+    def data(self, case: Case) -> Dataset:
+        """Returns the encoded data with the case's split. Cases that share `inputs` train side by side."""
+
+    @abstractmethod
+    def problem(self, case: Case, data: Dataset) -> Any:
+        """Returns what a model must know of that data."""
+
+    @abstractmethod
+    def evaluate(self, case: Case, fitted: Fitted) -> dict[str, float]:
+        """Returns one run's metrics."""
 
     @abstractmethod
     def comparisons(self) -> list[tuple[str, str]]:
-        """The pairs of a method and a control whose differences the summary shows."""
+        """Returns the pairs of a method and a control whose differences the summary shows."""
 
     def across_folds(self, scores: pd.DataFrame) -> dict[str, float]:
-        """Metrics that span the folds of one seed, from a table of folds by metrics."""
+        """Returns the metrics that span the folds of one seed, from a table of folds by metrics."""
         return {}
 
-    def export(self, run: Trained, path: Path) -> None:
-        """Saves what inference needs of a run. Only experiments that have a `predictor` do."""
-        raise NotImplementedError
-
-    def mismatch(self, preprocessing: Mapping[str, Any]) -> str:
-        """How this data differs from that behind a saved `preprocessing`, as the end of a sentence."""
-        return ""
+    def examine(self, results: pd.DataFrame, finished: Mapping[str, Sequence[Trained]]) -> list[str] | None:
+        """Sees all runs before the report is written. It may return sentences to open that with."""
+        return None
 
     def findings(self, results: pd.DataFrame) -> list[str]:
-        """Sentences for the conclusion, from the results of the leading method at its setting."""
+        """Returns sentences for the conclusion, from the results of the leading method at its setting."""
         return []
 
     def own_tables(self, results: pd.DataFrame) -> list[Table]:
-        """Tables of text to follow those that `tables` names."""
+        """Returns tables of text to follow those that `tables` names."""
         return []
 
     def warnings(self, results: pd.DataFrame) -> list[str]:
-        """What the user should know of these results."""
+        """Returns what the user should know of these results."""
         return []
 
     def pictures(self, first: Sequence[Trained], results: pd.DataFrame) -> Iterator[Picture]:
-        """The report's own pictures, from the first sound run of each method and from all results."""
+        """Yields the report's own pictures, from each method's first finished run and from all results."""
         return iter(())

@@ -10,8 +10,8 @@ from experiments.harness.selection import choices_of
 from experiments.harness.study import Study, Table, setting_name
 
 LEGEND = (
-    "Cells are the mean ± the standard deviation over n seeds. Differences are paired by seed, with a 95% t "
-    "interval that is not corrected for the number of comparisons; one seed gives none."
+    "Cells with ± are the mean and the standard deviation over n seeds. Unless a table says otherwise, "
+    "differences are paired by seed, with a 95% t interval that is not corrected for how many there are."
 )
 
 
@@ -102,4 +102,4 @@ def _difference(values: np.ndarray) -> str:
 
 def frame(lines: list[dict[str, str]]) -> pd.DataFrame:
     cells = pd.DataFrame(lines)
-    return cells.drop(columns="setting") if lines and (cells.setting == "all").all() else cells
+    return cells.drop(columns="setting") if "setting" in cells and (cells.setting == "all").all() else cells

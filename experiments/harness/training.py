@@ -1,13 +1,14 @@
-"""Turns a study into sweeps, and trains or loads them."""
+"""Turns a study into a plan of runs for each method, and trains or loads them."""
 
-from collections import defaultdict
+import warnings
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from experiments.harness.errors import as_user_error
+from experiments.harness.metrics_log import MetricsLog
 from experiments.harness.study import Study, Trained
-from sweep_jax import Result, Run, Sweep
-from sweep_jax.results import Log
+from fit_jax.plan import Plan
 
 
 class Training:
@@ -15,31 +16,35 @@ class Training:
 
     def __init__(self, study: Study, checkpoints: Path, placement: Mapping[str, Any]) -> None:
         self._study, self._checkpoints = study, checkpoints
-        self._sweeps: dict[str, list[tuple[Sweep, list[Run]]]] = {}
-        for method in study.options.methods:
-            programs = defaultdict(list)
-            for case in study.cases(method):
-                programs[tuple(item for item in case.swept.items() if item[0] not in case.traced)].append(
-                    case
-                )
-            work = (study.sweep(method, alike, placement) for alike in programs.values())
-            self._sweeps[method] = [each for each in work if each]
+        with as_user_error():
+            self._trials = {m: [study.trial(case) for case in study.cases(m)] for m in study.methods}
+            self._plans = {method: Plan(trials, **placement) for method, trials in self._trials.items()}
 
-    def check(self) -> None:
+    def check_memory(self) -> None:
         """Refuses what cannot fit in memory, before any method trains."""
-        for method, sweeps in self._sweeps.items():
-            for sweep, runs in () if (self._checkpoints / method).exists() else sweeps:
-                sweep.check(runs)
+        for method, plan in self._plans.items():
+            if not (self._checkpoints / method).exists():
+                plan.check_memory()
 
-    def runs(self, train: bool, log: Log) -> Iterator[tuple[str, list[Trained]]]:
-        """Each method with its runs. Without `train`, they must be finished."""
-        for method, sweeps in self._sweeps.items():
-            directory, results = self._checkpoints / method, dict[str, Result]()
-            for sweep, runs in sweeps:
-                done = (
-                    sweep.train(runs, directory, progress=method, log=log)
-                    if train
-                    else sweep.restore(runs, directory)
-                )
-                results |= {run.name: result for run, result in zip(runs, done, strict=True)}
-            yield method, [(case, results.get(case.name)) for case in self._study.cases(method)]
+    def warn_of_idle_settings(self, changed: list[str]) -> None:
+        trials = [trial for each in self._trials.values() for trial in each]
+        trials = [trial for trial in trials if trial.model.name in self._study.options.methods]
+        used = {name for name in changed if any(trial.applies(name) for trial in trials)}
+        if idle := [f"--{name}" for name in changed if name not in (*used, *self._study.own_settings)]:
+            methods = ", ".join(self._study.options.methods)
+            warnings.warn(f"These have no effect on {methods} here: {', '.join(idle)}.", stacklevel=1)
+
+    def runs(self, train: bool, log: MetricsLog | None) -> Iterator[tuple[str, list[Trained]]]:
+        """Yields each method with its runs. Without `train`, they must be finished.
+
+        Only the first of several hosts has a `log`, and only that one completes the models.
+        """
+        for method, plan in self._plans.items():
+            directory = self._checkpoints / method
+            if train:
+                results = plan.train(directory, progress=method, log=log or (lambda *_: None))
+            else:
+                results = plan.restore(directory)
+            if log:
+                log.settle(method, results)
+                yield method, list(zip(self._study.cases(method), plan.fitted(results), strict=True))

@@ -1,58 +1,63 @@
 """MRLNS on a user's own modalities."""
 
-import warnings
-from collections.abc import Mapping
-from pathlib import Path
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from functools import partial
 from typing import Any
 
 import jax
 import numpy as np
 import pandas as pd
-from sklearn.metrics import f1_score
 
-from experiments.harness.errors import UserError, choices
+from experiments.harness.conclusion import label
+from experiments.harness.errors import UserError, as_user_error, choices
+from experiments.harness.record import Record
+from experiments.harness.selection import ranking
 from experiments.harness.settings import Settings
-from experiments.harness.study import fingerprint
-from experiments.mrlns.split_study import OPTIMISM, SplitStudy, scaled
+from experiments.harness.study import Case, Table, Trained, fingerprint, setting_name
+from experiments.mrlns import intervals, verdicts
+from experiments.mrlns.partition import Partition, partition, warn_of_absent_classes
+from experiments.mrlns.scorer import Scorer
+from experiments.mrlns.settings import CustomOptions
+from experiments.mrlns.study import OPTIMISM, ModalityStudy, shapes
 from experiments.readers import labelled
-from experiments.readers.own_data import named, open_data
-from experiments.readers.source import Features, Source
-from mrlns_jax import sentiment_metrics
-from mrlns_jax.fitted import Fitted
-from mrlns_jax.scaling import Scaling, as_modality
+from experiments.readers.gathered import as_inputs, gathered, new_rows, open_to_train
+from experiments.readers.overview import columns_table, fingerprinted
+from experiments.readers.own_data import named
+from experiments.readers.source import Features
+from fit_jax.data.dataset import Dataset
+from fit_jax.data.kinds.sequence import framed
+from fit_jax.data.review import warn_of_suspects
+from fit_jax.fitted import Fitted
+from mrlns_jax.audit.scores import predictions
+from mrlns_jax.family import CONTROLS, grid_kind
 from mrlns_jax.target import Target
+from mrlns_jax.training.predictor import Problem
 
 
-def _modalities(source: Source, layouts: Mapping[str, Any]) -> list[Features]:
-    found, lacking = [], []
-    for name, layout in layouts.items():
-        found.append(source.features("modalities", name, layout))
-        lacking.append(labelled.missing_rows("modalities", found[-1].name, found[-1].values, allowed=True))
-        if lacking[-1].any():
-            warnings.warn(
-                f"{lacking[-1].sum():,} rows lack '{found[-1].name}'; its mean stands in.", stacklevel=1
-            )
-    if (empty := np.all(lacking, axis=0)).any():
-        raise UserError(
-            f"Sample {source.ids()[empty.argmax()]} of {source.where} has no modality. Remove it."
-        )
-    if len({features.name for features in found}) < len(found):
-        raise UserError("--modalities names one modality twice. Give each a name of its own.")
-    return found
+def _typed(text: np.ndarray) -> np.ndarray:
+    """Converts a table's classes to integers or booleans, if those would be written the same way."""
+    if set(text) == {"False", "True"}:
+        return text == "True"
+    whole = pd.Series(text).str.fullmatch(r"0|-?[1-9][0-9]{0,17}").all()
+    return text.astype(np.int64) if whole else text
 
 
-class Custom(SplitStudy):
-    """Features, and labels that are values, are standardised by the training rows."""
+class Custom(ModalityStudy):
+    """Features, and labels that are values, are standardised by the training rows of each fold."""
 
     title = "MRLNS on your data"
+    pooled = True
 
-    def __init__(self, settings: Settings) -> None:
-        super().__init__(settings)
+    def __init__(self, settings: Settings, record: Record) -> None:
+        super().__init__(settings, record)
         options = self.options
-        source = open_data(
-            options.data, options.id, [options.label or "label", options.split], options.image_size
-        )
-        flags = {"label": "label"} | named(source, {"label": options.label, "split": options.split})
+        given = {"label": options.label, "split": options.split}
+        as_labels = [options.label or "label", options.split, options.group]
+        source = open_to_train(options, record, as_labels, options.modalities)
+        flags = {"label": "label"} | named(source, given)
+        if options.group:  # A format's default group is its class, which only NestedVAE wants.
+            flags["group"] = options.group
         names = options.modalities or source.defaults.get("modalities")
         if not names:
             raise UserError(
@@ -60,52 +65,122 @@ class Custom(SplitStudy):
             )
         if flags["label"].casefold() in map(str.casefold, names):
             raise UserError(f"--modalities includes the label '{flags['label']}'. Leave it out.")
-        columns = {flag: source.labels(flag, name) for flag, name in flags.items()}
-        features = _modalities(source, dict.fromkeys(names))
-        truth, classes = labelled.labels(flags["label"], columns["label"], options.task)
-        strata = truth if classes else np.zeros(len(truth))
-        split, split_note = labelled.split(flags.get("split", ""), columns.get("split"), strata)
-        if np.ptp(truth[split.train]) == 0:
+        columns, features = gathered(source, flags, "modalities", dict.fromkeys(names))
+        labels, classes = labelled.labels(flags["label"], columns["label"], options.task, options.match_case)
+        if classes and isinstance(next(iter(record.get("label", {}).get("names", ())), None), str):
+            labels = labels.astype(str)  # Format 1 took every class as text.
+        elif classes and not source.typed and labels.dtype.kind == "U":
+            labels = _typed(labels)
+        with as_user_error("--label: "):
+            known = (record.get("label", {}).get("names") or np.unique(labels).tolist()) if classes else []
+            truth = Target.of_classes(known).numbers(labels) if classes else labels
+        parts = partition(
+            flags, columns, truth, classes, options.folds, record.split_rule(), options.match_case
+        )
+        if any(np.ptp(truth[split.train]) == 0 for split in parts.splits):
             raise UserError(
                 f"--label: '{flags['label']}' has a single class in the training rows. Correct --split."
             )
-
-        inputs = [as_modality(each.values, settings.config().backbone != "mlp") for each in features]
-        self.fingerprint = fingerprint(*jax.tree.leaves(inputs), truth, *(r.astype(np.int64) for r in split))
-        self.target = Target.of_classes(classes) if classes else Target.of_values(truth[split.train])
-        self.model_notes = {"layouts": {each.name: each.layout for each in features}}
-        scalings = [Scaling.fit(each.name, x, split.train) for each, x in zip(features, inputs, strict=True)]
-        self.prepare(scalings, inputs, truth, split)
-
         if classes:
-            task, self._metrics = f"Classification into {len(classes)} classes", ["accuracy", "macro_f1"]
-        else:
-            sentiment = -3 <= truth.min() < 0 < truth.max() <= 3
-            task, self._metrics = "Regression", ["mae", "corr", *["acc7", "acc2", "f1"] * bool(sentiment)]
-        self.criterion = self._metrics[0], not classes
-        self.tables = {"Test rows": self._metrics, "Validation rows": [f"valid_{m}" for m in self._metrics]}
-        shapes = ", ".join(f"'{s.name}' ({'×'.join(map(str, s.shape))})" for s in scalings)
-        self.notes = [f"{task} of '{flags['label']}' from {shapes}. {split_note}", OPTIMISM]
+            warn_of_absent_classes(parts.splits, truth, known)
+        self.names, self._has_split = [each.name for each in features], "split" in flags
+        self.folds = [{"fold": fold + 1} for fold in range(options.folds)] if options.folds else [{}]
+        self._prepare(features, labels, known, parts)
+        self.fingerprint = self._fingerprint(features, truth, parts)
+        self._scorer = Scorer(known, truth, len(features))
+        self.criterion, metrics = (self._scorer.metrics[0], not classes), self._scorer.metrics
+        self.tables = {"Test rows": metrics, "Validation rows": [f"valid_{metric}" for metric in metrics]}
+        task, data = f"Classification into {len(known)} classes" if classes else "Regression", self._first
+        self.notes = [f"{task} of '{flags['label']}' from {shapes(data)}. {parts.note}", OPTIMISM]
+        self._add_controls()
+        self._intervals: list[Table] = []
 
-    def scores(self, outputs: np.ndarray, labels: np.ndarray) -> dict[str, float]:
-        guess = self.target.decode(outputs)
-        if self.target.task != "regression":
-            return {
-                "accuracy": float(np.mean(guess == labels)),
-                "macro_f1": f1_score(labels, guess, average="macro"),
-            }
-        scores = sentiment_metrics(guess, labels)
-        return {name: scores[name] for name in self._metrics}
+    def data(self, case: Case) -> Dataset:
+        return self._data[setting_name(case.fold), grid_kind(case.method, self.config())]
+
+    def problem(self, case: Case, data: Dataset) -> Problem:
+        return Problem(self._targets[setting_name(case.fold)], tuple(self.names))
+
+    def scores(self, outputs: np.ndarray, labels: np.ndarray, target: Target) -> dict[str, float]:
+        return self._scorer.clean(predictions(outputs, target), labels)
+
+    def evaluate(self, case: Case, fitted: Fitted) -> dict[str, float]:
+        data = self.data(case)
+        scores = self._scorer.of_test_rows(case, fitted, data) | self.validation_scores(fitted, data)
+        asked_for = case.method in self.options.methods
+        return scores | self.audited(fitted, data, data.split.test) if asked_for else scores
+
+    def audit(self) -> dict[str, pd.DataFrame | str]:
+        """A split of the user's own is kept, since its test rows may differ in kind."""
+        (train, valid, test), data = self._first.split, self._first
+        rows = (np.union1d(train, valid), test) if self._has_split else (np.arange(len(data)),)
+        return {"all": verdicts.audited(data, not self.criterion[1], *rows)}
+
+    def comparisons(self) -> list[tuple[str, str]]:
+        return []  # `examine` compares the methods over rows too, and not only over seeds.
+
+    def examine(self, results: pd.DataFrame, finished: Mapping[str, Sequence[Trained]]) -> list[str]:
+        order, estimates, asked_for = ranking(self, results), {}, []
+        for method, choice in zip(order.method, order.choice, strict=True):
+            runs = [(c, f, self.data(c)) for c, f in finished[method] if setting_name(c.swept) == choice]
+            if estimate := self._scorer.estimate(runs, len(self.folds)):
+                estimates[label(method, choice)] = estimate
+                asked_for += [label(method, choice)] if method in self.options.methods else []
+        if not asked_for:
+            return self.findings(results)
+        leader, unit = asked_for[0], "rows" if self._first.groups is None else "groups"
+        self._intervals = intervals.tables(estimates, leader, self._scorer.metrics, unit)
+        sentences = [intervals.comparison(estimates, leader, *self.criterion, unit)]
+        if len(asked_for) > 1 or len(self.settings.grid()) > 1:
+            sentences.insert(0, f"The validation rows choose {leader}, which --mode=predict uses.")
+        return sentences + self.findings(results)
+
+    def own_tables(self, results: pd.DataFrame) -> list[Table]:
+        return self._intervals + super().own_tables(results) + columns_table(self._first)
+
+    def _prepare(
+        self, features: list[Features], labels: np.ndarray, classes: list[Any], parts: Partition
+    ) -> None:
+        """Encodes the data of each fold, once for each way in which the methods read an N×T×D array."""
+        usual = grid_kind("net", self.config())
+        self._data, self._targets = {}, {}
+        for fold, split in zip(map(setting_name, self.folds), parts.splits, strict=True):
+            of_fold = "" if fold == "all" else f" of {fold}"
+            target = Target.of_classes(classes) if classes else Target.of_values(labels[split.train])
+            self._targets[fold] = Target(**self.record.keep(f"label{of_fold}", partial(asdict, target)))
+            for grids in dict.fromkeys(grid_kind(m, self.config()) for m in ("net", *self.methods)):
+                inputs = as_inputs(features, self.options.kinds, grids)
+                data = Dataset(inputs, split, labels, parts.groups, valid_is_drawn=parts.valid_is_drawn)
+                entry = "modalities" if grids == usual else "sequences"
+                self._data[fold, grids] = self.record.encoded(data, entry + of_fold)
+        warn_of_suspects(data, bool(classes))
+        self._first = next(iter(self._data.values()))
+
+    def _fingerprint(self, features: list[Features], truth: np.ndarray, parts: Partition) -> str:
+        sequences = grid_kind("net", self.config()) == "sequence"
+        arrays = [
+            framed(x) if sequences and x.ndim == 3 else x.reshape(len(x), *x.shape[1:] or [1])
+            for each in features
+            for x in fingerprinted(each.values)
+        ]
+        rows = (part.astype(np.int64) for split in parts.splits for part in split)
+        return fingerprint(*jax.tree.leaves([arrays, truth, *rows, parts.groups]))
+
+    def _add_controls(self) -> None:
+        for control in (name for name in CONTROLS if name not in self.methods):
+            trial = self.trial(self.cases(control)[0])
+            try:
+                trial.model.check(trial.data)
+                self.methods.append(control)
+            except MemoryError:
+                self.notes.append(f"The control {control} is left out, as it would not fit in memory.")
 
 
-def predict(settings: Settings, model: Path) -> pd.DataFrame:
-    fitted, options = Fitted.load(model), settings.options()
-    source, target = open_data(options.data, options.id, [], options.image_size), fitted.target
-    features = _modalities(source, fitted.notes["layouts"])
-    inputs = [each.values for each in features]
-    rows = np.arange(len(features[0].values))
-    outputs = fitted.inference.outputs(fitted.weights, scaled(fitted.scalings, inputs, options.data), rows)
-    table = {"id": source.ids(), "prediction": target.decode(outputs)}
+def predict(options: CustomOptions, fitted: Fitted) -> pd.DataFrame:
+    ids, values = new_rows(options, fitted, "modalities")
+    data, target = fitted.encode(values), fitted.model.problem.target
+    outputs = fitted.model.outputs(fitted.weights, data, np.arange(len(data)))
+    table = {"id": ids, "prediction": target.decode(outputs)}
     if target.names:
         table["prediction"] = np.array(target.names)[table["prediction"]]
         table |= {

@@ -2,12 +2,11 @@
 
 import sys
 
-from experiments.harness import driver
-from experiments.mrlns.settings import BINARY
+from experiments.harness.start import start
 
 
 def main() -> int:
-    return driver.main(BINARY)
+    return start("mrlns", "experiments.mrlns.settings:BINARY")
 
 
 if __name__ == "__main__":

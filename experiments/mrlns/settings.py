@@ -4,10 +4,12 @@ from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
 from experiments.harness.settings import Binary, Experiment, IdName, ImageSize, Options, SplitName
-from mrlns_jax.config import Config
+from experiments.readers.settings import EncodingName, Kinds, MatchCase
+from mrlns_jax.family import FAMILY, MODELS
+from mrlns_jax.methods import METHODS
 from mrlns_jax.synthetic import Repair
 
-METHODS = ("net", "aux", "pns", "mrlns")
+_PAPER = ("net", "aux", "pns", "mrlns")
 _BASELINES = ("tfn", "lmf", "mfn", "graph_mfn", "mfm", "mctn", "raven")
 
 
@@ -24,22 +26,20 @@ class SyntheticOptions(Options):
 
 @dataclass(frozen=True)
 class DataOptions(Options):
-    batch_size: Annotated[int | None, "Rows in a batch. 'auto' is each model's own.", "[2, 65536]"] = None  # type: ignore[assignment]
-    patience: Annotated[int | None, "Stop this many epochs after the best. 'auto' is each model's own."] = (
-        None
-    )
     data: Annotated[
         str,
         "For sentiment, a pickle of MMSA, MulT or MultiBench, a folder of .csd files or an .npz file. For "
-        "custom, an .npz file, tables (one, a list or a folder), images (a folder or archive) or tfds:NAME.",
+        "custom, arrays or tables (one, a list or a folder), images (a folder or archive) or tfds:NAME.",
     ] = ""
     modalities: Annotated[
         tuple[str, ...],
         "Comma-separated arrays, tables or column groups (audio for audio_1…, or name=a+b*+c:f) to learn "
-        "from. sentiment finds text, audio and vision.",
+        "from. Before a pattern, case: heeds letter case, not: leaves columns out and rest: takes those that "
+        "no other modality has. sentiment finds text, audio and vision.",
     ] = ()
     label: Annotated[str, "The array or column to predict. By default 'label', or the format's own."] = ""
     split: SplitName = ""
+    encoding: EncodingName = "utf-8"
 
 
 @dataclass(frozen=True)
@@ -59,6 +59,16 @@ class SentimentOptions(DataOptions):
 
 @dataclass(frozen=True)
 class CustomOptions(DataOptions):
+    kinds: Kinds = ()
+    match_case: MatchCase = False
+    group: Annotated[
+        str,
+        "The array or column of rows that must stay together, such as a speaker's, or a part of it, as in "
+        "name:before:_.",
+    ] = ""
+    folds: Annotated[
+        int | None, "Cross-validates over this many folds of test rows. 'auto' is one split.", "[2, 100]"
+    ] = None
     id: IdName = ""
     image_size: ImageSize = 32
     task: Annotated[
@@ -67,31 +77,32 @@ class CustomOptions(DataOptions):
     ] = "auto"
 
 
-_SYNTHETIC: dict[str, Any] = {"methods": METHODS, "batch_size": 128}
-_CUSTOM: dict[str, Any] = {"methods": (*METHODS, "linear"), "epochs": 60, "input_dropout": 0.4}
+_SYNTHETIC: dict[str, Any] = {"methods": _PAPER, "batch_size": 128}
+_CUSTOM: dict[str, Any] = {"methods": (*_PAPER, "linear"), "epochs": 60, "input_dropout": 0.4}
 
 BINARY = Binary(
     name="mrlns",
     description="Trains MRLNS and its controls on multimodal data, and compares them seed by seed.",
-    config=Config,
+    family=FAMILY,
     experiments={
         "synthetic": Experiment(
             "experiments.mrlns.synthetic:Synthetic",
             SyntheticOptions,
-            METHODS,
+            tuple(METHODS),
             {
                 "quick": _SYNTHETIC | {"seeds": 3, "test_rows": 2_000},
                 "paper": _SYNTHETIC | {"seeds": 10, "s": (0.0, 0.1, 0.3, 0.5, 0.7)},
             },
+            idle=("patience", "margin_share", "corpus", "representation_weight"),
         ),
         "sentiment": Experiment(
             "experiments.mrlns.sentiment:Sentiment",
             SentimentOptions,
-            (*METHODS, *_BASELINES, "linear"),
+            tuple(MODELS),
             {
-                "quick": {"methods": (*METHODS, "lmf", "linear"), "seeds": 2, "epochs": 20},
+                "quick": {"methods": (*_PAPER, "lmf", "linear"), "seeds": 2, "epochs": 20},
                 "paper": {
-                    "methods": (*METHODS, *_BASELINES, "linear"),
+                    "methods": (*_PAPER, *_BASELINES, "linear"),
                     "backbone": "dmd",
                     "seeds": 5,
                     "epochs": 200,
@@ -99,11 +110,12 @@ BINARY = Binary(
                 },
             },
             "experiments.mrlns.sentiment:predict",
+            idle=("theta",),
         ),
         "custom": Experiment(
             "experiments.mrlns.custom:Custom",
             CustomOptions,
-            (*METHODS, "linear"),
+            tuple(MODELS),
             {"quick": _CUSTOM | {"seeds": 4}, "paper": _CUSTOM | {"seeds": 10}},
             "experiments.mrlns.custom:predict",
         ),

@@ -1,113 +1,83 @@
-"""What the experiments of `mrlns` share: training on labelled modalities, and the audit."""
+"""What the experiments of `mrlns` share: scores on held-out rows, and the audit."""
 
+import functools
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 
-from experiments.harness.errors import UserError
-from experiments.harness.settings import Settings
 from experiments.harness.study import Case, Study, Table
-from experiments.mrlns import audit
-from mrlns_jax.audit import ablations, complement_figures
-from mrlns_jax.bert import Bert
-from mrlns_jax.config import Config
-from mrlns_jax.inference import Inference
-from mrlns_jax.methods import BASELINES, TERMS, network
-from mrlns_jax.model import Model, Weights
+from experiments.mrlns import audit, verdicts
+from fit_jax.data.dataset import Dataset
+from fit_jax.fitted import Fitted
+from mrlns_jax.audit.ablations import ablations
+from mrlns_jax.methods import BASELINES, METHODS
+from mrlns_jax.networks.bert import Bert
 from mrlns_jax.target import Target
-from sweep_jax import Run, Sweep, shuffled_batches
+from mrlns_jax.training.predictor import Problem
+
+OPTIMISM = "Each run keeps its best epoch on the validation rows, so scores there are a little optimistic."
+
+
+def shapes(data: Dataset) -> str:
+    return ", ".join(f"'{each.name}' ({'×'.join(map(str, each.shape))})" for each in data.encodings)
 
 
 class ModalityStudy(Study):
-    """Subclasses set the arrays that runs train on, one row per sample, and the modalities' `names`."""
+    """Subclasses set the modalities' `names`, the `target`, and the `bert` to fine-tune, if any."""
 
-    inputs: tuple[Any, ...]
     names: Sequence[str]
-    labels: np.ndarray
     target: Target
-    valid_rows: np.ndarray | None = None
-    text_encoder: Bert | None = None
-
-    def __init__(self, settings: Settings) -> None:
-        super().__init__(settings)
-        self._inferences: dict[str, Inference] = {}
+    bert: Bert | None = None
 
     @abstractmethod
-    def train_rows(self, case: Case) -> np.ndarray:
-        """They depend on the seed and the fold alone."""
+    def scores(self, outputs: np.ndarray, labels: np.ndarray, target: Target) -> dict[str, float]:
+        """Returns the metrics of a model's outputs, against values or class numbers."""
 
     @abstractmethod
-    def scores(self, outputs: np.ndarray, labels: np.ndarray) -> dict[str, float]:
-        """The metrics of a model's outputs, against labels as the user has them."""
+    def audit(self) -> dict[str, pd.DataFrame | str]:
+        """Returns what `verdicts.audited` gives, by setting."""
 
-    def check(self) -> None:
-        """Refuses models that do not suit the modalities. Call it once they are set."""
-        for method in self.options.methods:
-            if network(method, self.config()).needs_three and len(self.names) != 3:
-                flag = f"--backbone={self.config().backbone}" if method in TERMS else f"--methods={method}"
-                raise UserError(
-                    f"{flag} needs three modalities (text, audio and vision), and the data gives "
-                    f"{', '.join(self.names)}. Name three in --modalities, or choose another model."
-                )
+    @functools.cached_property
+    def audits(self) -> dict[str, pd.DataFrame | str]:
+        return self.audit()
 
-    def config(self, **swept: Any) -> Config:
-        return self.settings.config(**swept)
+    def problem(self, case: Case, data: Dataset) -> Problem:
+        return Problem(self.target, tuple(self.names), bert=self.bert)
 
-    def model(self, case: Case, **traced: float) -> Model:
-        encoder = None if case.method == "linear" else self.text_encoder
-        return Model(case.method, self.config(**{**case.swept, **traced}), self.target, text_encoder=encoder)
+    def evaluate(self, case: Case, fitted: Fitted) -> dict[str, float]:
+        data = self.data(case)
+        return self.audited(fitted, data, data.split.test) | self.validation_scores(fitted, data)
 
-    def sweep(
-        self, method: str, cases: Sequence[Case], placement: Mapping[str, Any]
-    ) -> tuple[Sweep, list[Run]] | None:
-        if method == "linear":
-            return None
-        options, recipe = self.settings.options(**cases[0].swept), self.model(cases[0]).recipe
-        size = options.batch_size or recipe.batch_size
-        runs = [
-            Run(c.name, c.seed, shuffled_batches(self.train_rows(c), size, c.seed), c.traced, self.valid_rows)
-            for c in cases
-        ]
-        sweep = Sweep(
-            lambda **traced: self.model(cases[0], **traced).method(),
-            {"inputs": self.inputs, "label": self.labels},
-            epochs=options.epochs,
-            patience=None if self.valid_rows is None else options.patience or recipe.patience,
-            precision=self.config().precision,
-            **placement,
-        )
-        return sweep, runs
+    def validation_scores(self, fitted: Fitted, data: Dataset) -> dict[str, float]:
+        target, outputs = fitted.model.problem.target, fitted.model.validation_outputs(fitted.weights, data)
+        scores = self.scores(outputs, target.numbers(data.labels[data.split.valid]), target)
+        return {f"valid_{name}": score for name, score in scores.items()}
 
-    def inference(self, case: Case) -> Inference:
-        """The methods on a backbone infer alike, so they share it."""
-        name = f"{case.method in TERMS or case.method} {case.swept.get('code_width')}"
-        if name not in self._inferences:
-            self._inferences[name] = Inference(self.model(case))
-        return self._inferences[name]
+    def scored(self, fitted: Fitted, data: Dataset, rows: np.ndarray) -> dict[str, float]:
+        target, outputs = fitted.model.problem.target, fitted.model.outputs(fitted.weights, data, rows)
+        return self.scores(outputs, target.numbers(data.labels[rows]), target)
 
-    def audited_scores(
-        self, case: Case, weights: Weights, inputs: Any, rows: np.ndarray, labels: np.ndarray
-    ) -> dict[str, float]:
-        """The `scores` of held-out `rows` that have these `labels`, and the audit's metrics."""
-        inference, metric = self.inference(case), self.criterion[0]
-        outputs = ablations(inference, weights, inputs, rows)
-        metrics = audit.ablation_metrics(outputs, metric, lambda each: self.scores(each, labels)[metric])
-        if "complement" in weights[0]:
-            metrics |= audit.complement_metrics(complement_figures(inference, weights, inputs, rows, labels))
-        return self.scores(outputs.whole, labels) | metrics
+    def audited(self, fitted: Fitted, data: Dataset, rows: np.ndarray) -> dict[str, float]:
+        """Returns the scores of held-out rows, and those without each modality."""
+        target, metric = fitted.model.problem.target, self.criterion[0]
+        labels = target.numbers(data.labels[rows])
+        figures = ablations(fitted, data, rows, lambda outputs: self.scores(outputs, labels, target)[metric])
+        return self.scored(fitted, data, rows) | audit.metrics(figures, metric)
 
     def findings(self, results: pd.DataFrame) -> list[str]:
-        return [audit.finding(results, self.names, *self.criterion)]
+        found = {setting: verdicts.finding(each) for setting, each in self.audits.items()}
+        distinct = list(dict.fromkeys(found.values()))
+        return (
+            distinct if len(distinct) == 1 else [f"At {setting}: {text}" for setting, text in found.items()]
+        )
 
     def own_tables(self, results: pd.DataFrame) -> list[Table]:
-        return audit.tables(results, self.names, *self.criterion)
+        return verdicts.tables(self.audits) + audit.tables(results, self.names, self.criterion[0])
 
     def comparisons(self) -> list[tuple[str, str]]:
-        """Each method on the backbone against the simpler ones, and the last against the baselines."""
-        asked = self.options.methods
-        order, rivals = [m for m in ("linear", *TERMS) if m in asked], [m for m in BASELINES if m in asked]
+        """Compares each method on the backbone with the simpler ones, and the last with the baselines."""
+        order = [method for method in ("linear", *METHODS, "mrlns_plus") if method in self.options.methods]
         ladder = [(method, control) for index, method in enumerate(order) for control in order[:index]]
-        return ladder + [(last, rival) for last in order[-1:] for rival in rivals if rival != "linear"]
+        return ladder + [(last, m) for last in order[-1:] for m in BASELINES if m in self.options.methods]

@@ -1,6 +1,7 @@
 """The paper's synthetic experiment: which causes does each method's code keep?"""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import jax
 import numpy as np
@@ -8,18 +9,27 @@ import pandas as pd
 
 from experiments.harness.errors import UserError
 from experiments.harness.plots import against_folds, panels
+from experiments.harness.record import Record
 from experiments.harness.settings import Settings
 from experiments.harness.study import Case, Picture, Trained, fingerprint, setting_name
+from experiments.mrlns import verdicts
 from experiments.mrlns.published import FIGURES, METRICS
 from experiments.mrlns.study import ModalityStudy
+from fit_jax.data.dataset import Dataset, Input
+from fit_jax.data.splits import Split
+from fit_jax.fitted import Fitted
 from mrlns_jax import SyntheticData, distance_correlation, synthetic_data
-from mrlns_jax.model import averaged
 from mrlns_jax.synthetic import VARIABLES
 from mrlns_jax.target import Target
-from sweep_jax import Result
 
 _MOST_ROWS = 50_000_000  # 8 GB
 _with_each_variable = jax.jit(jax.vmap(distance_correlation, in_axes=(None, 1)))
+
+
+def _dataset(*parts: SyntheticData) -> Dataset:
+    modalities = map(np.concatenate, zip(*(part.modalities for part in parts), strict=True))
+    inputs = {str(number): Input(x, "vector") for number, x in enumerate(modalities, start=1)}
+    return Dataset(inputs, labels=np.concatenate([part.labels for part in parts]))
 
 
 class Synthetic(ModalityStudy):
@@ -30,18 +40,14 @@ class Synthetic(ModalityStudy):
     criterion = ("accuracy", False)
     names = ("1", "2")
 
-    def __init__(self, settings: Settings) -> None:
-        super().__init__(settings)
+    def __init__(self, settings: Settings, record: Record) -> None:
+        super().__init__(settings, record)
         options = self.options
         if options.seeds * len(options.s) * options.train_rows > _MOST_ROWS:
-            raise UserError(
-                f"--seeds × the values of --s × --train_rows may be {_MOST_ROWS:,} at most. Lower one."
-            )
+            raise UserError(f"--seeds × the values of --s × --train_rows is over {_MOST_ROWS:,}. Lower one.")
         self.folds = [{"s": s} for s in options.s]
         sets = [self._draw(seed, s, test=False) for seed in range(options.seeds) for s in options.s]
-        self.inputs = tuple(map(np.concatenate, zip(*(data.modalities for data in sets), strict=True)))
-        self.labels = np.concatenate([data.labels for data in sets])
-        self.check()
+        self._data = _dataset(*sets)
         self.fingerprint = fingerprint(sets[0].labels)  # It would change with NumPy's random streams.
         self.tables = {
             "Table 1: distance correlation, modality 1": METRICS[:4],
@@ -65,34 +71,31 @@ class Synthetic(ModalityStudy):
         rows = self.options.test_rows if test else self.options.train_rows
         return synthetic_data(rows, s, 2 * seed + test, self.options.repair, reverse)
 
-    def train_rows(self, case: Case) -> np.ndarray:
-        place = case.seed * len(self.folds) + self.options.s.index(case.fold["s"])
-        return place * self.options.train_rows + np.arange(self.options.train_rows)
+    def data(self, case: Case) -> Dataset:
+        place, count = case.seed * len(self.folds) + self.folds.index({**case.fold}), self.options.train_rows
+        return replace(self._data, split=Split(place * count + np.arange(count)))
 
-    def evaluate(self, case: Case, result: Result | None) -> dict[str, float]:
-        assert result is not None
-        test, reverse = (self._draw(case.seed, case.fold["s"], True, reverse) for reverse in (False, True))
-        inference, weights, rows = (
-            self.inference(case),
-            averaged(result.params, result.state),
-            np.arange(len(test.labels)),
-        )
-        correlations = [
-            _with_each_variable(np.hstack(codes), x.reshape(len(x), len(VARIABLES), -1))
-            for codes, x in zip(inference.codes(weights, test.modalities, rows), test.modalities, strict=True)
-        ]
-        against = self.scores(inference.outputs(weights, reverse.modalities, rows), test.labels)
+    def evaluate(self, case: Case, fitted: Fitted) -> dict[str, float]:
+        test, reverse = (_dataset(self._draw(case.seed, case.fold["s"], True, r)) for r in (False, True))
         # Even seeds draw training rows and odd ones test rows, up to 2,000.
-        valid = synthetic_data(len(rows), case.fold["s"], 2000 + case.seed, self.options.repair)
-        validation = self.scores(inference.outputs(weights, valid.modalities, rows), valid.labels)
-        return (
-            self.audited_scores(case, weights, test.modalities, rows, test.labels)
-            | {"reversed_accuracy": against["accuracy"], "valid_accuracy": validation["accuracy"]}
-            | dict(zip(METRICS, np.ravel(correlations).tolist(), strict=True))
-        )
+        valid = _dataset(synthetic_data(len(test), case.fold["s"], 2000 + case.seed, self.options.repair))
+        rows, codes = np.arange(len(test)), fitted.model.codes(fitted.weights, test)
+        correlations = [
+            _with_each_variable(np.hstack(codes[2 * m : 2 * m + 2]), x.reshape(len(x), len(VARIABLES), -1))
+            for m, x in enumerate(test.values)
+        ]
+        others = {"reversed_accuracy": reverse, "valid_accuracy": valid}
+        scores = self.audited(fitted, test, rows)
+        scores |= {name: self.scored(fitted, data, rows)["accuracy"] for name, data in others.items()}
+        return scores | dict(zip(METRICS, np.ravel(correlations).tolist(), strict=True))
 
-    def scores(self, outputs: np.ndarray, labels: np.ndarray) -> dict[str, float]:
-        return {"accuracy": float(self.target.right(outputs, labels).mean())}
+    def scores(self, outputs: np.ndarray, labels: np.ndarray, target: Target) -> dict[str, float]:
+        return {"accuracy": float(target.right(outputs, labels).mean())}
+
+    def audit(self) -> dict[str, pd.DataFrame | str]:
+        first = (case for case in self.cases("") if case.seed == 0)
+        rows = {setting_name(case.fold): self.data(case).split.train for case in first}
+        return {setting: verdicts.audited(self._data, True, train) for setting, train in rows.items()}
 
     def pictures(self, first: Sequence[Trained], results: pd.DataFrame) -> Iterator[Picture]:
         figure, axes = panels(len(METRICS), columns=4, size=(2.8, 2.3))
@@ -100,6 +103,5 @@ class Synthetic(ModalityStudy):
             against_folds(axis, results, metric, "s")
             axis.set(title=metric, xlabel="s")
         figure.legend(*axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=4)
-        yield Picture(
-            "distance_correlation", "Distance correlation against s: mean and deviation over seeds.", figure
-        )
+        caption = "Distance correlation against s: mean and deviation over seeds."
+        yield Picture("distance_correlation", caption, figure)

@@ -7,10 +7,11 @@ import pandas as pd
 from sklearn.metrics import balanced_accuracy_score
 
 from experiments.harness.errors import UserError
+from experiments.harness.record import Record
 from experiments.harness.settings import Settings
 from experiments.harness.study import Case, Picture, Trained, fingerprint
 from experiments.nested_vae import pictures
-from experiments.nested_vae.study import Encode, PairStudy, Split, forest
+from experiments.nested_vae.study import Encode, PairStudy, forest
 from experiments.readers.adult import NUMBERS, read_adult
 from experiments.readers.paths import existing
 
@@ -21,19 +22,17 @@ class Adult(PairStudy):
     title = "Adult"
     group_names = ("≤50K", ">50K")
     domain_names = ("female", "male")
-    likelihood = "gaussian"
     criterion = ("income_balanced_accuracy", False)
 
-    def __init__(self, settings: Settings) -> None:
-        super().__init__(settings)
-        train, test = read_adult(
-            existing(self.options.data, "the folder or zip with adult.data and adult.test")
-        )
+    def __init__(self, settings: Settings, record: Record) -> None:
+        super().__init__(settings, record)
+        path = existing(self.options.data, "the folder or zip with adult.data and adult.test")
+        train, test = read_adult(path)
         table = pd.concat([train, test], ignore_index=True)
-        self._split = Split(np.arange(len(train)), len(train) + np.arange(len(test)))
+        self._split = np.arange(len(train)), len(train) + np.arange(len(test))
         if self.prefix:
             valid, rest = np.split(np.random.default_rng(0).permutation(len(train)), [len(train) // 10])
-            self._split = Split(rest, valid)
+            self._split = rest, valid
         self.group, self.domain = table.income.to_numpy(np.int32), table.sex.to_numpy(np.int32)
         if any(len(set(zip(self.group[rows], self.domain[rows], strict=True))) < 4 for rows in self._split):
             raise UserError(f"--data: each split of {self.options.data} needs both incomes in both sexes.")
@@ -42,25 +41,24 @@ class Adult(PairStudy):
         self.tables = {"Income kept, sex forgotten": [self.prefix + metric for metric in _AUTHORS]}
         self.published = {("nested_vae", "all", metric): value for metric, value in _AUTHORS.items()}
         self.notes = [
-            f"{len(self._split.train):,} training and {len(self._split.scored):,} {self.options.score_on} "
+            f"{len(self._split[0]):,} training and {len(self._split[1]):,} {self.options.score_on} "
             "rows of UCI Adult (Becker and Kohavi). Sex is not an input. Lower is better for sex, and "
             "chance is 0.5.",
             "† From the authors' code release, not their paper. Our preprocessing and probe are our own.",
         ]
-        self.check()
 
     def _features(self, table: pd.DataFrame) -> np.ndarray:
-        """Standardised numbers and one-hot categories. `fnlwgt` is a sampling weight, and is left out."""
+        """Standardises the numbers and one-hot encodes the rest. `fnlwgt`, a sampling weight, is left out."""
         numbers = table[NUMBERS].drop(columns="fnlwgt")
         numbers[["capital_gain", "capital_loss"]] = np.log1p(numbers[["capital_gain", "capital_loss"]])
-        fitted = numbers.iloc[self._split.train]
+        fitted = numbers.iloc[self._split[0]]
         mean, scale = fitted.mean(), fitted.std().replace(0, 1)
         one_hot = pd.get_dummies(table.drop(columns=NUMBERS))
-        one_hot = one_hot.loc[:, one_hot.iloc[self._split.train].any()]
-        self.preprocessing = {"mean": mean.to_dict(), "scale": scale.to_dict(), "one_hot": list(one_hot)}
+        one_hot = one_hot.loc[:, one_hot.iloc[self._split[0]].any()]
+        self.record |= {"mean": mean.to_dict(), "scale": scale.to_dict(), "one_hot": list(one_hot)}
         return np.hstack([(numbers - mean) / scale, one_hot], dtype=np.float32)
 
-    def split(self, case: Case) -> Split:
+    def split(self, case: Case) -> tuple[np.ndarray, np.ndarray]:
         return self._split
 
     def scores(self, case: Case, encode: Encode) -> dict[str, float]:

@@ -1,129 +1,237 @@
 """NestedVAE on a user's own inputs and groups."""
 
-from dataclasses import asdict
-from pathlib import Path
-from typing import Any
+import functools
+from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 from sklearn.metrics import f1_score
 
-from experiments.harness.errors import UserError, choices
+from experiments.harness.errors import UserError, as_user_error, choices
+from experiments.harness.record import Record
 from experiments.harness.settings import Settings
-from experiments.harness.study import Case, Trained, fingerprint
-from experiments.nested_vae.study import Encode, PairStudy, Split, forest
+from experiments.harness.study import Case, Table, fingerprint
+from experiments.nested_vae.settings import CustomOptions
+from experiments.nested_vae.study import Encode, PairStudy, forest
 from experiments.readers import labelled
-from experiments.readers.own_data import named, open_data
-from nested_vae_jax.fitted import Fitted
-from nested_vae_jax.metrics import change_threshold
-from nested_vae_jax.pairs import mixed_pairs
-from nested_vae_jax.scaling import Scaling
+from experiments.readers.gathered import as_inputs, gathered, new_rows, open_to_train
+from experiments.readers.overview import columns_table, fingerprinted
+from experiments.readers.own_data import named
+from experiments.readers.source import Source
+from fit_jax.data.dataset import Dataset
+from fit_jax.data.review import warn_of_suspects
+from fit_jax.data.splits import Split, by_group
+from fit_jax.fitted import Fitted
+from nested_vae_jax import scores
+from nested_vae_jax.coder import sampler
+from nested_vae_jax.components import some
+from nested_vae_jax.inputs import warn_of_minus_one
+from nested_vae_jax.neighbours import with_found_pairs
+
+_MOST_PROBED = 5000
+_MEANINGS = {
+    "group_f1": "group_f1 is the macro F1 of a random forest that reads the group from the codes.",
+    "verification_auc": "verification_auc is how well the distance between two codes tells whether they "
+    "share a group, and retrieval_accuracy how often the nearest code does.",
+    "domain_f1": "domain_f1 is the macro F1 of a random forest that reads the domain, and lower is better.",
+    "mixing": "mixing is the share of a code's neighbours from other domains, over that by chance.",
+}
+
+
+def _domain_names(source: Source, given: str) -> list[str]:
+    """A comma separates several nuisances, unless it is part of one name or pattern."""
+    several = not source.holds(given) and ":match:" not in given
+    return [name.strip() for name in (given.split(",") if several else [given]) if name.strip()]
+
+
+def _macro_f1(labels: np.ndarray, guess: np.ndarray) -> float:
+    return f1_score(labels, guess, labels=np.unique(labels), average="macro")
 
 
 class Custom(PairStudy):
-    """Tables are standardised by the training rows. Images are scaled by their range there, to [0, 1]."""
+    """Tables are standardised by the training rows. Images are scaled by their range there, to [0, 1].
+
+    An unlabelled row has the group −1.
+    """
 
     title = "NestedVAE on your data"
-    criterion = ("group_f1", False)
 
-    def __init__(self, settings: Settings) -> None:
-        super().__init__(settings)
+    def __init__(self, settings: Settings, record: Record) -> None:
+        super().__init__(settings, record)
         options = self.options
         given = {flag: getattr(options, flag) for flag in ("group", "domain", "split")}
-        source = open_data(options.data, options.id, list(given.values()), options.image_size)
+        reserved = [*given.values(), *options.domain.split(",")]
+        source = open_to_train(options, record, list(dict.fromkeys(reserved)), [options.inputs])
         flags = named(source, given)
-        if "group" not in flags:
-            raise UserError(f"Give --group, the labels that pairs share. {choices('', source.names)}")
-        columns = {flag: source.labels(flag, name) for flag, name in flags.items()}
-        self._inputs = source.features("inputs", named(source, {"inputs": options.inputs}).get("inputs", "x"))
-        name, values, _ = self._inputs
-        labelled.missing_rows("inputs", name, values)
-
-        self.group, self.group_names = labelled.classes("group", flags["group"], columns["group"])
-        if np.bincount(self.group).max() < 5:
+        if "group" not in flags and "domain" not in flags:
             raise UserError(
-                f"--group: '{flags['group']}' has no group of five rows, so none could be both trained on "
-                "and scored. Give coarser groups."
+                "Give --group, the labels that pairs share, or --domain, the labels to forget. "
+                + choices("", source.names)
             )
+        inputs = named(source, {"inputs": options.inputs}).get("inputs", "x")
+        nuisances = _domain_names(source, flags.get("domain", ""))
+        first = flags | dict(zip(["domain"], nuisances, strict=False))
+        partial = "group" if nuisances or options.unlabelled else ""
+        columns, features = gathered(source, first, "inputs", {inputs: None}, partial)
+        name, values, _ = features[0]
+        self._read_groups(flags.get("group"), columns.get("group"), values.shape[0], bool(partial))
+        self._read_domains(
+            {each: source.labels_or_part("domain", each) for each in nuisances[1:]}, first, columns
+        )
+        self._parts, split_note = self._split(flags, columns.get("split"))
+        kinds = [*options.kinds, *([f"{name}={options.kind}"] if options.kind else [])]
+        data = Dataset(as_inputs(features, kinds, "image"), self._parts)
+        self.dataset = record.encoded(data)
+        warn_of_suspects(data)
+        (self.x,), (encoding,) = self.dataset.values, self.dataset.encodings
+        with as_user_error("--group: ", " Check --domain and --split." if self.group.min() >= 0 else ""):
+            if (paired := self._paired).pairs is None:
+                sampler(paired)
+        self.fingerprint = fingerprint(
+            *fingerprinted(values), self.group, self.domain, *(r.astype(np.int64) for r in self._parts)
+        )
+        self._metrics = metrics = self._suitable_metrics()
+        if not metrics:
+            raise UserError("The validation and test rows need two groups or two domains. Correct --split.")
+        self.criterion = next((m for m in metrics if m != "domain_f1"), ""), False
+        self.tables = {
+            "What the codes keep of test rows": metrics,
+            "What they keep of validation rows": [f"valid_{metric}" for metric in metrics],
+        }
+        rules = [f"share '{flags['group']}' ({len(self.group_names)} groups)"] if "group" in flags else []
+        rules += [f"differ in '{flags['domain']}'"] if nuisances else []
+        found = (
+            "Rows without a group are paired with their mutual nearest neighbours. " * paired.pairs_are_found
+        )
+        shape = "×".join(map(str, encoding.shape))
+        self.notes = [
+            f"Pairs of '{name}' ({shape}) that {' and '.join(rules)}. {found}{split_note}",
+            " ".join(meaning for metric, meaning in _MEANINGS.items() if metric in metrics),
+        ]
+
+    def _read_groups(self, name: str | None, labels: np.ndarray | None, count: int, partial: bool) -> None:
+        options = self.options
+        if name is None or labels is None:
+            self.group, self.group_names = np.full(count, -1, np.int32), []
+        elif partial:
+            self.group, self.group_names = labelled.partial_classes(
+                "group", name, labels, options.match_case, options.unlabelled
+            )
+        else:
+            self.group, self.group_names = labelled.classes("group", name, labels, options.match_case)
+        if not options.unlabelled:
+            warn_of_minus_one(self.group_names, "give --unlabelled=-1")
+
+    def _read_domains(
+        self, others: Mapping[str, np.ndarray], flags: Mapping[str, str], columns: Mapping[str, np.ndarray]
+    ) -> None:
+        """With several nuisances, each combination is a domain."""
         self.pairs_cross_domains = "domain" in flags
         self.domain, self.domain_names = np.zeros_like(self.group), ["all"]
-        if "domain" in flags:
-            self.domain, self.domain_names = labelled.classes("domain", flags["domain"], columns["domain"])
-        self._parts, split_note = labelled.split(flags.get("split", ""), columns.get("split"), self.group)
-        if np.ptp(self.group[self._parts.train]) == 0:
-            raise UserError(
-                f"--group: '{flags['group']}' has a single class in the training rows. Correct --split."
+        if self.pairs_cross_domains:
+            given = {flags["domain"]: columns["domain"], **others}.items()
+            numbers, names = zip(
+                *(labelled.classes("domain", *each, self.options.match_case) for each in given), strict=True
             )
-        try:
-            self._scaling = Scaling.fit(values, self._parts.train)
-            self.x, self.likelihood = self._scaling.apply(values), self._scaling.likelihood
-        except ValueError as error:
-            raise UserError(f"--inputs: '{name}': {error}") from error
-        try:
-            self.sampler(self.cases("")[0])
-        except ValueError as error:
-            raise UserError(f"--group: {error} Check --domain and --split, or leave them out.") from error
-        self.preprocessing = asdict(self._scaling)
-        self.fingerprint = fingerprint(
-            values, self.group, self.domain, *(r.astype(np.int64) for r in self._parts)
-        )
-        self._labels = {"group_f1": self.group} | ({"domain_f1": self.domain} if "domain" in flags else {})
-        self.tables = {
-            "What the codes keep of test rows": list(self._labels),
-            "What they keep of validation rows": [f"valid_{metric}" for metric in self._labels],
-        }
-        self.notes = [
-            f"Pairs of '{name}' ({'×'.join(map(str, self._scaling.shape))}) that share '{flags['group']}' "
-            f"({len(self.group_names)} groups)"
-            + (f" and differ in '{flags['domain']}'. " if "domain" in flags else ". ")
-            + split_note,
-            "Scores are the macro F1 of a random forest on the codes. Lower is better for the domain.",
-        ]
-        self.check()
+            combinations, domain = np.unique(numbers, axis=1, return_inverse=True)
+            self.domain = domain.ravel().astype(np.int32)
+            self.domain_names = [
+                ", ".join(own[at] for own, at in zip(names, each, strict=True)) for each in combinations.T
+            ]
 
-    def split(self, case: Case) -> Split:
-        return Split(self._parts.train, self._parts.valid if self.prefix else self._parts.test)
+    def _split(self, flags: Mapping[str, str], given: np.ndarray | None) -> tuple[Split, str]:
+        """Groups that are too small to divide between the parts are held out whole."""
+        name, rule = flags.get("group"), self.record.split_rule()
+        if self.group.min() < 0:
+            return labelled.split(
+                flags.get("split", ""), given, np.where(self.group < 0, -1 - self.domain, self.group), rule
+            )
+        if len(self.group_names) == len(self.group):
+            raise UserError(
+                f"--group: no two rows share their '{name}', so there are no pairs. Give another."
+            )
+        whole = not scores.are_classes(self.group)
+        strata = np.zeros_like(self.group) if whole else self.group
+        parts, note = labelled.split(
+            flags.get("split", ""), given, strata, by_group(rule, self.group if whole else None)
+        )
+        if np.ptp(self.group[parts.train]) == 0:
+            raise UserError(f"--group: '{name}' has a single class in the training rows. Correct --split.")
+        if whole and not all(scores.can_match(self.group[rows]) for rows in parts):
+            raise UserError(
+                f"--group: '{name}' has no group of five rows, so each part needs whole groups, and two or "
+                "more. Add groups, or keep each in one part of --split."
+            )
+        return (
+            parts,
+            f"{note.partition(' If rows share')[0]} The groups are held out whole."
+            if whole and given is None
+            else note,
+        )
+
+    @functools.cached_property
+    def _paired(self) -> Dataset:
+        domains = self.domain if self.pairs_cross_domains else None
+        data = replace(self.dataset, split=Split(self._parts.train), groups=self.group, domains=domains)
+        return with_found_pairs(data) if self.group.min() < 0 else data
+
+    def _labelled(self, rows: np.ndarray) -> np.ndarray:
+        return rows[self.group[rows] >= 0]
+
+    def _suitable_metrics(self) -> list[str]:
+        """A forest cannot name a group that training lacks, so new groups are scored by matching alone."""
+        train, *held = (self.group[self._labelled(rows)] for rows in self._parts)
+        seen = all(len(own) and np.isin(own, train).mean() > 0.9 for own in held)
+        metrics = ["group_f1"] if seen and scores.are_classes(train) else []
+        metrics += scores.MATCHING if all(map(scores.can_match, held)) else ()
+        return metrics + (["domain_f1", "mixing"] if self.pairs_cross_domains else [])
+
+    def data(self, case: Case) -> Dataset:
+        return self._paired
+
+    def own_tables(self, results: pd.DataFrame) -> list[Table]:
+        return columns_table(self.dataset)
+
+    def split(self, case: Case) -> tuple[np.ndarray, np.ndarray]:
+        return self._parts.train, self._parts.valid if self.prefix else self._parts.test
 
     def scores(self, case: Case, encode: Encode) -> dict[str, float]:
         """Validation rows are always scored, since they choose the model to export."""
         train, scored = self.split(case)
         parts = {"": scored} | ({} if self.prefix else {"valid_": self._parts.valid})
-        train_codes, codes, scores = encode(train), {part: encode(rows) for part, rows in parts.items()}, {}
-        for metric, labels in self._labels.items():
-            probe = forest(train_codes, labels[train], case.seed)
+        found: dict[str, float] = {}
+        if "group_f1" in self._metrics:
+            probe = forest(encode(known := self._labelled(train)), self.group[known], case.seed)
             for part, rows in parts.items():
-                guess, present = probe.predict(codes[part]), np.unique(labels[rows])
-                scores[part + metric] = f1_score(labels[rows], guess, labels=present, average="macro")
-        return scores
+                rows = self._labelled(rows)
+                found[f"{part}group_f1"] = _macro_f1(self.group[rows], probe.predict(encode(rows)))
+        for part, rows in parts.items() if "verification_auc" in self._metrics else ():
+            rows = scores.matched_rows(self._labelled(rows), self.group)
+            found |= {part + m: v for m, v in scores.matching_scores(encode(rows), self.group[rows]).items()}
+        return found | (self._domain_scores(parts, encode, case.seed) if self.pairs_cross_domains else {})
 
-    def export(self, run: Trained, path: Path) -> None:
-        case, result = run
-        if result is None:
-            pca = self.pca(case)
-            weights: Any = {"mean": pca.mean_, "components": pca.components_}, {}
-        pairs = np.hstack(list(np.asarray(self.sampler(case).batches(self.options.batch_size, case.seed)(0))))
-        first, second = map(self.encoder(case, result), mixed_pairs(pairs, self.group, case.seed)[0])
-        seen = {"threshold_": change_threshold(np.linalg.norm(first - second, axis=1))}
-        name, _, layout = self._inputs
-        seen |= (
-            {"feature_names_in_": layout["columns"]} if "columns" in layout and "image" not in layout else {}
-        )
-        Fitted(
-            *(case.method, self.settings.config(**case.swept), self.problem(case), self._scaling),
-            weights if result is None else (result.params, result.state),
-            {"inputs": name, "layout": layout, "seen": seen},
-        ).save(path)
+    def _domain_scores(self, parts: Mapping[str, np.ndarray], encode: Encode, seed: int) -> dict[str, float]:
+        """Rows of a new domain, or of one alone, are scored among training rows, by cross-validation."""
+        train, found = self._parts.train, {}
+        probe = forest(encode(train), self.domain[train], seed)
+        for part, rows in parts.items():
+            new = not np.isin(self.domain[rows], self.domain[train]).all()
+            pool = some(rows, _MOST_PROBED)
+            if new or not scores.can_match(self.domain[pool]):
+                pool = np.concatenate([pool, some(train, _MOST_PROBED)])
+            codes, domains, groups = encode(pool), self.domain[pool], self._paired.groups[pool]
+            found[f"{part}mixing"] = scores.mixing(codes, domains, groups)
+            if new:
+                together = None if scores.are_classes(groups) else groups
+                found[f"{part}domain_f1"] = _macro_f1(domains, scores.probed(codes, domains, seed, together))
+            else:
+                found[f"{part}domain_f1"] = _macro_f1(self.domain[rows], probe.predict(encode(rows)))
+        return found
 
 
-def predict(settings: Settings, model: Path) -> pd.DataFrame:
-    fitted, options = Fitted.load(model), settings.options()
-    source = open_data(options.data, options.id, [], options.image_size)
-    name, values, _ = source.features("inputs", fitted.notes["inputs"], fitted.notes["layout"])
-    labelled.missing_rows("inputs", name, values)
-    try:
-        codes = fitted.transform(values)
-    except ValueError as error:
-        raise UserError(f"--data: '{name}' of {options.data}: {error}") from error
-    return pd.DataFrame(
-        {"id": source.ids()} | {f"code_{index}": column for index, column in enumerate(codes.T)}
-    )
+def predict(options: CustomOptions, fitted: Fitted) -> pd.DataFrame:
+    ids, values = new_rows(options, fitted, "inputs")
+    (x,) = fitted.encode(values).values
+    codes = fitted.model.codes(fitted.weights, x, np.arange(len(x)))
+    return pd.DataFrame({"id": ids} | {f"code_{index}": code for index, code in enumerate(codes.T)})

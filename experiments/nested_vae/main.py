@@ -2,12 +2,11 @@
 
 import sys
 
-from experiments.harness import driver
-from experiments.nested_vae.settings import BINARY
+from experiments.harness.start import start
 
 
 def main() -> int:
-    return driver.main(BINARY)
+    return start("nested-vae", "experiments.nested_vae.settings:BINARY")
 
 
 if __name__ == "__main__":

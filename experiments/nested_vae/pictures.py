@@ -30,11 +30,10 @@ def _legend(axis: Axes, names: Sequence[str]) -> None:
 
 
 def umap(codes: Mapping[str, np.ndarray], labels: Sequence[tuple[np.ndarray, Sequence[str]]]) -> Picture:
-    """A row per method, and a column for each of the `labels`, given with their names."""
+    """Draws a row per method, and a column for each of the `labels`, given with their names."""
     if importlib.util.find_spec("umap") is None:
-        return Picture(
-            "umap", "For a UMAP of the codes, `pip install umap-learn` and run the command again.", None
-        )
+        hint = "For a UMAP of the codes, `pip install umap-learn` and run the command again."
+        return Picture("umap", hint, None)
     # UMAP warns of its threads, and of well separated clusters.
     with warnings.catch_warnings(action="ignore"):
         from umap import UMAP
@@ -46,13 +45,14 @@ def umap(codes: Mapping[str, np.ndarray], labels: Sequence[tuple[np.ndarray, Seq
             few = len(distinct) < 4
             layout = UMAP(min(15, len(distinct) - 1), init="random", random_state=0)
             points = (np.eye(3, 2) if few else layout.fit_transform(distinct))[index.ravel()]
-            points = points + np.random.default_rng(0).normal(0, 0.004 * np.ptp(points), points.shape)
+            x, y = (points + np.random.default_rng(0).normal(0, 0.004 * np.ptp(points), points.shape)).T
             for axis, kind, (label, names) in zip(axes[2 * row :], ("class", "domain"), labels, strict=False):
                 axis.scatter(
-                    points[:, 0], points[:, 1], c=[f"C{value}" for value in label], s=4, linewidths=0
+                    x, y, c=[f"C{value}" if value >= 0 else "grey" for value in label], s=4, linewidths=0
                 )
                 axis.set(title=f"{method}, by {kind}", xticks=[], yticks=[])
-                _legend(axis, names[:10])
+                if names:
+                    _legend(axis, names[:10])
     caption = "UMAP of unseen inputs' codes, jittered. A good code parts the classes and mixes the domains."
     return Picture("umap", caption, figure)
 
@@ -81,9 +81,8 @@ def changes(pairs: Mapping[str, tuple[np.ndarray, np.ndarray]]) -> Picture:
         axis.axvline(change_threshold(distances), color="black", linestyle="--", linewidth=1, label="2-means")
         axis.set(title=method, xlabel="distance between codes", ylabel="pairs")
     figure.legend(*axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=3)
-    return Picture(
-        "change_detection", "Change detection: pairs beyond the dashed line count as changed.", figure
-    )
+    caption = "Change detection: pairs beyond the dashed line count as changed."
+    return Picture("change_detection", caption, figure)
 
 
 def race_mix(results: pd.DataFrame, metrics: Mapping[str, str]) -> Picture:

@@ -9,11 +9,12 @@ from scipy import ndimage
 from sklearn.metrics import f1_score
 
 from experiments.harness.errors import UserError
+from experiments.harness.record import Record
 from experiments.harness.settings import Settings
 from experiments.harness.study import Case, Picture, Trained, fingerprint
 from experiments.nested_vae import pictures
 from experiments.nested_vae.settings import ANGLES
-from experiments.nested_vae.study import Encode, PairStudy, Split, forest
+from experiments.nested_vae.study import Encode, PairStudy, forest
 from experiments.readers.idx import read_idx
 from experiments.readers.paths import existing
 from nested_vae_jax import adjusted_parity, change_accuracy
@@ -23,7 +24,7 @@ _MOST_PIXELS = 500_000_000  # over all seeds and angles: 53 seeds of the default
 
 
 def _draw(labels: np.ndarray, per_class: int, seed: int, valid: bool) -> np.ndarray:
-    """Source images to train on and to score, 2×n. The validation images are no seed's test images."""
+    """Picks the source images to train on and to score, 2×n. No seed tests on the validation images."""
     fixed, rng = np.random.default_rng(0), np.random.default_rng([seed, 1])
     drawn = []
     for label in np.unique(labels):
@@ -42,8 +43,8 @@ class RotatedMnist(PairStudy):
     criterion = ("digit_f1", False)
     domain_names = tuple(f"{angle}°" for angle in ANGLES)
 
-    def __init__(self, settings: Settings) -> None:
-        super().__init__(settings)
+    def __init__(self, settings: Settings, record: Record) -> None:
+        super().__init__(settings, record)
         options = self.options
         if odd := [angle for angle in options.held_out if angle not in ANGLES]:
             raise UserError(f"--held_out: {odd[0]} is not among the angles {', '.join(map(str, ANGLES))}.")
@@ -54,21 +55,16 @@ class RotatedMnist(PairStudy):
             images = pixels.reshape(-1, 28, 28).astype(np.uint8)
         classes, labels, counts = np.unique(labels, return_inverse=True, return_counts=True)
         if len(classes) < 2:
-            raise UserError(
-                f"--data: {options.data} has fewer than two classes, so pairs would teach nothing."
-            )
+            raise UserError(f"--data: {options.data} has fewer than two classes, so pairs teach nothing.")
         if counts.min() < 3 * options.per_class:
             raise UserError(
                 f"Class {classes[counts.argmin()]} has {counts.min()} images, too few for three sets of "
                 f"{options.per_class} (training, validation, test). Lower --per_class, or give more --data."
             )
         if options.seeds * 2 * len(ANGLES) * len(classes) * options.per_class * images[0].size > _MOST_PIXELS:
-            raise UserError(
-                f"The rotated images may hold {_MOST_PIXELS:,} pixels. Lower --seeds or --per_class."
-            )
-        drawn = np.array(
-            [_draw(labels, options.per_class, seed, bool(self.prefix)) for seed in range(options.seeds)]
-        )
+            raise UserError(f"Rotated images exceed {_MOST_PIXELS:,} pixels. Lower --seeds or --per_class.")
+        valid = options.score_on == "valid"
+        drawn = np.array([_draw(labels, options.per_class, seed, valid) for seed in range(options.seeds)])
         chosen = images[drawn].astype(np.float32)
         rotated = np.stack(
             [ndimage.rotate(chosen, a, (-1, -2), reshape=False, order=1) for a in ANGLES], axis=2
@@ -88,10 +84,9 @@ class RotatedMnist(PairStudy):
             f"{len(classes)} classes, drawn for each seed from {len(images):,}, at six angles. "
             "Lower is better for rotation_f1 (chance is 0.167, or 0.2 on validation data)."
         ]
-        self.check()
 
     def _angles(self, case: Case) -> tuple[list[int], int]:
-        """The indices of the training angles, and of the angle that tests transfer.
+        """Returns the indices of the training angles, and of the angle that tests transfer.
 
         Validation never sees the held-out angle. It leaves out the angle farthest from that one instead.
         """
@@ -100,11 +95,9 @@ class RotatedMnist(PairStudy):
         unseen = max(others, key=lambda index: abs(index - held_out)) if self.prefix else held_out
         return [index for index in others if index != unseen], unseen
 
-    def split(self, case: Case) -> Split:
+    def split(self, case: Case) -> tuple[np.ndarray, np.ndarray]:
         seen, unseen = self._angles(case)
-        return Split(
-            self._rows[case.seed, 0, seen].ravel(), self._rows[case.seed, 1, [*seen, unseen]].ravel()
-        )
+        return self._rows[case.seed, 0, seen].ravel(), self._rows[case.seed, 1, [*seen, unseen]].ravel()
 
     def scores(self, case: Case, encode: Encode) -> dict[str, float]:
         train, scored = self.split(case)
@@ -121,13 +114,10 @@ class RotatedMnist(PairStudy):
         }
 
     def _changes(self, case: Case, encode: Encode) -> tuple[np.ndarray, np.ndarray]:
-        """The distances within pairs of scored images at random angles, and whether the class differs."""
-        rng, classes, count = (
-            np.random.default_rng([case.seed, 2]),
-            len(self.group_names),
-            self.options.per_class,
-        )
-        codes = encode(self.split(case).scored)
+        """Returns the distances in pairs of scored images at random angles, and whether the class differs."""
+        rng = np.random.default_rng([case.seed, 2])
+        classes, count = len(self.group_names), self.options.per_class
+        codes = encode(self.split(case)[1])
         codes = codes.reshape(-1, classes, count, codes.shape[-1])
         changed = np.arange(_CHANGE_PAIRS) % 2 == 1
         first_angle, second_angle = rng.integers(len(codes), size=(2, _CHANGE_PAIRS))
@@ -144,4 +134,4 @@ class RotatedMnist(PairStudy):
 
     def pictures(self, first: Sequence[Trained], results: pd.DataFrame) -> Iterator[Picture]:
         yield from super().pictures(first, results)
-        yield pictures.changes({c.method: self._changes(c, self.encoder(c, result)) for c, result in first})
+        yield pictures.changes({c.method: self._changes(c, self.encoder(fitted)) for c, fitted in first})

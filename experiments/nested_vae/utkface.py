@@ -8,10 +8,11 @@ from sklearn.ensemble import GradientBoostingClassifier
 from sklearn.metrics import f1_score, roc_auc_score
 
 from experiments.harness.errors import UserError
+from experiments.harness.record import Record
 from experiments.harness.settings import Settings
 from experiments.harness.study import Case, Picture, Trained, fingerprint, setting_name
 from experiments.nested_vae import pictures
-from experiments.nested_vae.study import Encode, PairStudy, Split
+from experiments.nested_vae.study import Encode, PairStudy
 from experiments.readers.paths import existing
 from experiments.readers.utkface import read_utkface
 from nested_vae_jax import adjusted_parity
@@ -27,8 +28,8 @@ class UtkFace(PairStudy):
     domain_names = ("white", "black")
     pairs_cross_domains = False  # At 100% white there is only one, so training never reads the race.
 
-    def __init__(self, settings: Settings) -> None:
-        super().__init__(settings)
+    def __init__(self, settings: Settings, record: Record) -> None:
+        super().__init__(settings, record)
         options = self.options
         faces = read_utkface(existing(options.data, "UTKFace's folder or archive"), options.image_size)
         used = faces.race < 2
@@ -55,9 +56,8 @@ class UtkFace(PairStudy):
         if short := [share for share in options.white if self._size - round(share * self._size) > black]:
             raise UserError(f"--white={short[0]} needs more than the {black} black training faces. Raise it.")
         self.folds = [{"white": share} for share in options.white]
-        self.fingerprint = fingerprint(
-            faces.checksums[used], self.group.astype(np.int32), self.domain.astype(np.int32)
-        )
+        labels = self.group.astype(np.int32), self.domain.astype(np.int32)
+        self.fingerprint = fingerprint(faces.checksums[used], *labels)
         overall = ["adjusted_parity_male", "adjusted_parity_female", "auroc_white", "auroc_black"]
         by_group = [f"f1_{sex}_{race}" for sex in self.group_names for race in self.domain_names]
         self.tables = {
@@ -75,15 +75,14 @@ class UtkFace(PairStudy):
             "UTKFace (Zhang, Song and Qi, 2017) is for non-commercial research only, and the report shows "
             "some of its faces. Its labels are estimates from appearance, not the people's own words.",
         ]
-        self.check()
 
-    def split(self, case: Case) -> Split:
+    def split(self, case: Case) -> tuple[np.ndarray, np.ndarray]:
         rng, white = np.random.default_rng([case.seed, 1]), round(case.fold["white"] * self._size)
         train = []
         for (men, women), count in zip(self._pools, (white, self._size - white), strict=True):
             male = round(count * len(men) / (len(men) + len(women)))
             train += [rng.permutation(men)[:male], rng.permutation(women)[: count - male]]
-        return Split(np.concatenate(train), self._scored)
+        return np.concatenate(train), self._scored
 
     def scores(self, case: Case, encode: Encode) -> dict[str, float]:
         train, scored = self.split(case)
@@ -101,14 +100,11 @@ class UtkFace(PairStudy):
             members = self.domain[scored] == index
             actual = self.group[scored][members]
             scores[f"auroc_{race}"] = roc_auc_score(actual, female[members])
-            for sex, f1 in zip(
-                self.group_names, f1_score(actual, female[members] > 0.5, average=None), strict=True
-            ):
-                scores[f"f1_{sex}_{race}"] = f1
+            by_sex = f1_score(actual, female[members] > 0.5, average=None)
+            scores |= {f"f1_{sex}_{race}": f1 for sex, f1 in zip(self.group_names, by_sex, strict=True)}
         for sex in self.group_names:
-            scores[f"adjusted_parity_{sex}"] = adjusted_parity(
-                [scores[f"f1_{sex}_{r}"] for r in self.domain_names]
-            )
+            by_race = [scores[f"f1_{sex}_{race}"] for race in self.domain_names]
+            scores[f"adjusted_parity_{sex}"] = adjusted_parity(by_race)
         return scores
 
     def pictures(self, first: Sequence[Trained], results: pd.DataFrame) -> Iterator[Picture]:

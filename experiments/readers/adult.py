@@ -20,7 +20,7 @@ _NAME = re.compile(r"adult\.(data|test)(\.txt|\.csv)?(\.gz)?", re.IGNORECASE)
 
 
 def _is_record(row: list[str]) -> bool:
-    """Whether a line was meant as data, even if it is cut short or a field is wrong."""
+    """Returns whether a line was meant as data, even if it is cut short or a field is wrong."""
     numbers = [field.isdecimal() for field in row]
     return len(row) > 1 and (numbers[0] or sum(numbers) > 2)
 
@@ -46,26 +46,21 @@ def _table(path: PurePath, contents: bytes) -> pd.DataFrame:
         table[name] = pd.to_numeric(table[name], errors="coerce").astype(float)
         require(np.isfinite(table[name]) & (table[name] >= 0), f"{name} must be a number from 0 up")
     for name, values in _LABELS.items():
-        table[name] = (
-            table[name].str.removesuffix(".").map({value: code for code, value in enumerate(values)})
-        )
+        codes = {value: code for code, value in enumerate(values)}
+        table[name] = table[name].str.removesuffix(".").map(codes)
         require(table[name].notna(), f"{name} must be {' or '.join(values)}")
     return table.reset_index(drop=True)
 
 
 def read_adult(path: Path) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """The training and the test table, from a folder, UCI's zip, or either file with the other beside it.
+    """Reads the training and the test table from a folder, UCI's zip, or either file beside the other.
 
     `sex` is 1 for male, and `income` 1 for above 50K. A missing category stays `?`.
     """
     found = companions(path, _NAME.fullmatch)
     tables = []
     for name in ("adult.data", "adult.test"):
-        copies = [
-            (file, _table(file, contents))
-            for file, contents in found
-            if file.name.casefold().startswith(name)
-        ]
+        copies = [(file, _table(file, data)) for file, data in found if file.name.casefold().startswith(name)]
         if not copies:
             raise UserError(f"--data: {path} has no {name}. Give the folder or zip with UCI's two files.")
         if odd := [file for file, table in copies if not table.equals(copies[0][1])]:

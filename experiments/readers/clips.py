@@ -10,7 +10,7 @@ import pandas as pd
 
 from experiments.harness.errors import UserError
 from experiments.readers.sequences import Ragged, padded, report
-from mrlns_jax.frames import Frames
+from fit_jax.frames import Frames
 
 ROLES = {
     "text": "text|glove|word|bert|language",
@@ -56,16 +56,15 @@ def role(name: str) -> str | None:
 
 
 def in_order(given: Iterable[str]) -> list[str]:
-    """Text, audio, vision, where the names tell which is which. Otherwise the order given stands for that."""
+    """Sorts names as text, audio and vision if they tell which is which, and otherwise keeps their order."""
     names = list(given)
     roles = {role(name): name for name in names}
-    return (
-        [roles[key] for key in ROLES if key in roles] if len(roles.keys() - {None}) == len(names) else names
-    )
+    all_known = len(roles.keys() - {None}) == len(names)
+    return [roles[key] for key in ROLES if key in roles] if all_known else names
 
 
 def texts(values: Iterable[Any]) -> np.ndarray:
-    """Strings from strings, bytes or numbers. An id in several columns is joined with underscores."""
+    """Converts strings, bytes or numbers to text. An id in several columns is joined with underscores."""
 
     def text(value: Any) -> str:
         if np.ndim(value):
@@ -76,7 +75,7 @@ def texts(values: Iterable[Any]) -> np.ndarray:
 
 
 def sentiments(name: str, rows: Iterable[Any], ids: Sequence[str]) -> np.ndarray:
-    """Each clip's first label."""
+    """Returns each clip's first label."""
     firsts = [next(iter(np.ravel(row)), None) for row in rows]
     labels = np.asarray(pd.to_numeric(pd.Series(firsts), errors="coerce"), np.float32)
     if (bad := ~np.isfinite(labels)).any():
@@ -92,7 +91,7 @@ def sentiments(name: str, rows: Iterable[Any], ids: Sequence[str]) -> np.ndarray
 def cleaned(
     features: Mapping[str, Ragged], lengths: Mapping[str, Any], shared: Any, ids: Sequence[str], text: str
 ) -> tuple[dict[str, Frames], bool]:
-    """The modalities, and whether they are aligned. `lengths` are a modality's own, `shared` all others'.
+    """Returns the padded modalities, and whether they are aligned. `shared` serves those not in `lengths`.
 
     Sequences are aligned if they are padded to one length and none has lengths of its own that differ.
     """
@@ -103,11 +102,8 @@ def cleaned(
         steps[name] == steps[sequences[0]] and np.array_equal(stored[name], stored[sequences[0]])
         for name in sequences
     )
-    found = (
-        padded({name: features[name] for name in sequences}, stored[sequences[0]], ids, text)
-        if aligned
-        else {}
-    )
+    group = {name: features[name] for name in sequences}
+    found = padded(group, stored[sequences[0]], ids, text) if aligned else {}
     for name in features:
         if name not in found:
             own = lengths.get(name, shared if name == text else None) if name in sequences else None

@@ -24,20 +24,16 @@ def read_clips(path: Path, request: Request) -> Clips:
     wanted = {name: "data" for name in optional if name.casefold() in held} | wanted
     if request.labelled:
         wanted |= {label: "label"} | ({split: "split"} if request.split or split in held else {})
-    arrays: dict[str, Any] = dict(
-        zip(wanted, read_npz(path, [(f, n) for n, f in wanted.items()]), strict=True)
-    )
+    values = read_npz(path, [(flag, name) for name, flag in wanted.items()])
+    arrays: dict[str, Any] = dict(zip(wanted, values, strict=True))
 
     ids = texts(arrays.get("id", np.arange(len(arrays[text]))))
     written = arrays[text].dtype.kind == "U"
     transcripts = arrays[text] if written else arrays.get("raw_text") if request.bert else None
     if request.bert and transcripts is None:
-        raise UserError(
-            f"BERT needs transcripts, and {path} has no 'raw_text'. Name them first in --modalities."
-        )
-    features = {
-        name: ragged(name, arrays.pop(name)) for name in ([text, *others] if transcripts is None else others)
-    }
+        raise UserError(f"{path} has no 'raw_text' for BERT. Name the transcripts first in --modalities.")
+    numeric = [text, *others] if transcripts is None else others
+    features = {name: ragged(name, arrays.pop(name)) for name in numeric}
     lengths = {name: arrays[key] for name in features if (key := f"{name}_lengths") in arrays}
     return Clips(
         ids,

@@ -10,7 +10,7 @@ from experiments.readers.clips import ROLES, Clips, Request, cleaned, in_order, 
 from experiments.readers.labelled import SPLITS
 from experiments.readers.pickles import read_pickle
 from experiments.readers.sequences import Masked, ragged
-from mrlns_jax.frames import Frames
+from fit_jax.frames import Frames
 
 
 class _Parts:
@@ -74,32 +74,22 @@ def read_clips(path: Path, request: Request) -> Clips:
         raise UserError(f"--split: {path} has its own split. Leave the flag out.")
     parts = _Parts(path)
     text, *others = in_order(name.casefold() for name in request.modalities or ROLES)
-    bert = request.bert or text in ("raw_text", "text_bert")
-    bert |= (
-        text not in parts.names
-        and bool({"raw_text", "text_bert"} & set(parts.names))
-        and not request.modalities
-    )
+    only_words = text not in parts.names and not {"raw_text", "text_bert"}.isdisjoint(parts.names)
+    bert = request.bert or text in ("raw_text", "text_bert") or (only_words and not request.modalities)
     tokens, transcripts = _tokens(path, parts.optional("text_bert")), parts.optional("raw_text")
     if bert and tokens is None and transcripts is None:
         raise UserError(f"BERT needs 'text_bert' or 'raw_text', and {path} has neither. Use its stored text.")
-    features = {
-        name: ragged(name, parts.take("modalities", name)) for name in (others if bert else [text, *others])
-    }
+    numeric = others if bert else [text, *others]
+    features = {name: ragged(name, parts.take("modalities", name)) for name in numeric}
     split, stored_ids = parts.split(), parts.optional("id")
     ids = texts(stored_ids or [f"{part}_{row}" for row, part in enumerate(split)])
-    label = request.label.casefold() or (
-        "regression_labels" if "regression_labels" in parts.names else "labels"
-    )
+    usual_label = "regression_labels" if "regression_labels" in parts.names else "labels"
+    label = request.label.casefold() or usual_label
     labels = sentiments(label, parts.take("label", label), ids.tolist()) if request.labelled else None
     lengths = {name: rows for name in features if (rows := parts.optional(f"{name}_lengths"))}
     # The mask gives the text's lengths, and those of whatever has the text's time axis.
     shared = None if tokens is None else Masked(tokens.lengths)
-    if (
-        bert
-        and tokens is not None
-        and any(len(clips[0]) != tokens.values.shape[1] for clips in features.values())
-    ):
+    if bert and tokens and any(len(clips[0]) != tokens.values.shape[1] for clips in features.values()):
         shared = None
     modalities, aligned = cleaned(features, lengths, shared, ids.tolist(), text)
     return Clips(

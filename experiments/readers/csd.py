@@ -26,12 +26,12 @@ class _Timed(NamedTuple):
         return _Timed(self.features[kept], self.intervals[kept])
 
     def overlaps(self, intervals: np.ndarray) -> np.ndarray:
-        """n×frames, for n intervals."""
+        """Returns which frames overlap each of n intervals, n×frames."""
         starts, ends = self.intervals.T
         return np.minimum(intervals[:, 1:], ends) - np.maximum(intervals[:, :1], starts) > _TOUCH
 
     def within(self, interval: np.ndarray) -> "_Timed":
-        """The frames that are mostly inside it; or else the one that it lies in."""
+        """Returns the frames that lie mostly inside the interval, or else the frame that contains it."""
         (starts, ends), middles = self.intervals.T, self.intervals.mean(axis=1)
         inside = (middles >= interval[0]) & (middles < interval[1])
         return self.where(inside if inside.any() else (starts <= interval.mean()) & (interval.mean() < ends))
@@ -64,37 +64,30 @@ class _File:
 
 def _named(flag: str, name: str, files: list[_File]) -> _File:
     wanted = name.casefold().removesuffix(".csd")
-    found = [f for f in files if f.name.casefold() == wanted] or [
-        f for f in files if wanted in f.name.casefold()
-    ]
+    exact = [f for f in files if f.name.casefold() == wanted]
+    found = exact or [f for f in files if wanted in f.name.casefold()]
     if len(found) != 1:
-        raise UserError(
-            f"--{flag}: '{name}' matches {len(found)} files. {choices(name, (f.name for f in files))}"
-        )
+        known = choices(name, (f.name for f in files))
+        raise UserError(f"--{flag}: '{name}' matches {len(found)} files. {known}")
     return found[0]
 
 
 def _only(flag: str, what: str, files: list[_File]) -> _File | None:
     if len(files) > 1:
-        raise UserError(
-            f"Several files hold {what}, so give --{flag}. {choices('', (f.name for f in files))}"
-        )
+        known = choices("", (f.name for f in files))
+        raise UserError(f"Several files hold {what}, so give --{flag}. {known}")
     return files[0] if files else None
 
 
 def _choose(path: Path, request: Request) -> tuple[_File, _File | None, dict[str, _File], bool]:
-    """The labels, the words, the numeric modalities in order, and whether the text is left to BERT."""
+    """Returns the files of labels, words and numeric modalities, and whether the text is left to BERT."""
     folder = path if path.is_dir() else path.parent
     files = [_File(file) for file in sorted(folder.glob("[!.]*")) if file.suffix.casefold() == ".csd"]
     if not files:
-        raise UserError(
-            f"--data: {folder} holds no .csd file. For a pickle or an .npz file, give its own path."
-        )
+        raise UserError(f"--data: {folder} holds no .csd file. For a pickle or an .npz, give its own path.")
     labels = [_named("label", request.label, files)] if request.label else [f for f in files if f.is_label]
     if (label := _only("label", "labels", labels)) is None:
-        raise UserError(
-            f"{folder} has no .csd file of labels, which also mark the clips. Add it, or give --label."
-        )
+        raise UserError(f"{folder} has no .csd file of labels, which mark the clips. Add it or give --label.")
     files = [f for f in files if f is not label and not f.is_label]
     if request.modalities:
         named = {f.name: f for f in (_named("modalities", name, files) for name in request.modalities)}
@@ -106,9 +99,8 @@ def _choose(path: Path, request: Request) -> tuple[_File, _File | None, dict[str
     words = _only("modalities", "words", spoken)
     stored = bool(chosen) and not chosen[0].written and (bool(request.modalities) or chosen[0].role == "text")
     if words is None and (request.bert or not stored):
-        raise UserError(
-            f"{folder} has no .csd file of timed words. Add it, or name word vectors in --modalities."
-        )
+        cure = "Add it, or name word vectors in --modalities."
+        raise UserError(f"{folder} has no .csd file of timed words. {cure}")
     if words is None:
         warnings.warn(f"{folder} has no file of timed words, so pauses count as words.", stacklevel=1)
     numeric = [f for f in (chosen[1:] if stored and request.bert else chosen) if not f.written]
@@ -118,7 +110,7 @@ def _choose(path: Path, request: Request) -> tuple[_File, _File | None, dict[str
 
 
 def _frames(timed: _Timed, words: np.ndarray | None, most: int) -> np.ndarray:
-    """The mean of the frames that overlap each word, or else the frames, averaged down to `most`."""
+    """Averages the frames that overlap each word. Without words, it averages them down to `most` frames."""
     if words is not None:
         weights = timed.overlaps(words)
         return weights @ timed.features / np.maximum(weights.sum(axis=1, keepdims=True), 1)
@@ -153,9 +145,8 @@ def read_clips(path: Path, request: Request) -> Clips:
             values.append(value)
             counts.append(len(own.features))
             own = own.where(np.arange(len(own.features)) < request.max_words)
-            transcripts.append(
-                " ".join("".join(word.split()) for word in texts(own.features)) if bert else ""
-            )
+            if bert:
+                transcripts.append(" ".join("".join(word.split()) for word in texts(own.features)))
             for modality, track in tracks.items():
                 by_word = own.intervals if request.align or modality == text else None
                 near = track.where(track.overlaps(interval[None] if by_word is None else by_word).any(axis=0))
@@ -166,9 +157,7 @@ def read_clips(path: Path, request: Request) -> Clips:
     for problem, names in lost.items():
         warnings.warn(f"{len(names):,} clips {problem}, and are left out (first: {names[0]}).", stacklevel=1)
     if not ids:
-        raise UserError(
-            f"The .csd files of {path} have no clip in common. Check that they are of one data set."
-        )
+        raise UserError(f"The .csd files of {path} have no clip in common. Use the files of one data set.")
     report(np.array(counts) > request.max_words, ids, f"were cut to --max_words={request.max_words}")
     modalities: dict[str, Any] = {}
     for name, clips in features.items():

@@ -25,11 +25,10 @@ def _array(path: PurePath, contents: bytes, axes: int) -> np.ndarray:
 
 
 def read_idx(path: Path) -> tuple[np.ndarray, np.ndarray]:
-    """N×H×W images and their labels, from a folder or archive of pairs of files, or from one file's pair."""
+    """Reads N×H×W images and their labels from a folder or archive of pairs of files, or from one pair."""
     one = _NAME.fullmatch(path.name) if path.is_file() else None
     sets: dict[tuple[PurePath, str], dict[str, tuple[PurePath, bytes]]] = {}
-    found = companions(path, _NAME.fullmatch)
-    for file, contents in found:
+    for file, contents in companions(path, _NAME.fullmatch):
         name = _NAME.fullmatch(file.name.casefold())
         if name and (not one or name[1] == one[1].casefold()):
             # Unpacking can leave each file in a folder of its own name, or beside its packed twin.
@@ -48,7 +47,5 @@ def read_idx(path: Path) -> tuple[np.ndarray, np.ndarray]:
         if len(images[-1]) != len(labels[-1]):
             raise UserError(f"{pair['images'][0]} has {len(images[-1])} images for {len(labels[-1])} labels.")
         if images[-1].shape[1:] != images[0].shape[1:]:
-            raise UserError(
-                f"The images of {pair['images'][0]} differ in size from the others. Give one file."
-            )
+            raise UserError(f"The images of {pair['images'][0]} differ in size from the rest. Give one file.")
     return np.concatenate(images), np.concatenate(labels)

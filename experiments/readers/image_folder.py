@@ -1,17 +1,26 @@
 """Images that are labelled by the folders they lie in."""
 
-from collections.abc import Mapping
-from pathlib import Path
-from typing import Any
+import warnings
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path, PurePath
 
 import numpy as np
 
 from experiments.harness.errors import UserError
-from experiments.readers.images import is_image, read_images
-from experiments.readers.paths import members
-from experiments.readers.source import Features, Source
+from experiments.readers.faults import listed
+from experiments.readers.images import COMMON, is_image, looks_like_image, read_images
+from experiments.readers.paths import is_hidden, members
+from experiments.readers.source import Features, Layout, Source, Wanted
 
 _LEVELS = ("folder", "parent", "grandparent")
+
+
+def _images(path: Path, wanted: Wanted) -> Iterator[tuple[PurePath, bytes]]:
+    if wanted.first_reading:
+        return members(path, lambda name: name.casefold().endswith(COMMON))
+    found = members(path, lambda name: is_image(name) or "." not in name, links=True)
+    return ((file, contents) for file, contents in found if file.suffix or looks_like_image(contents))
 
 
 class ImageFolder(Source):
@@ -25,20 +34,25 @@ class ImageFolder(Source):
         "label": ("folder",),
     }
 
-    def __init__(self, path: Path, image_size: int) -> None:
-        self.where, self._size = str(path), image_size
-        found = ((file, file.relative_to(path), contents) for file, contents in members(path, is_image))
-        # Hidden folders hold copies, such as Jupyter's.
-        files = sorted(entry for entry in found if not any(p.startswith(".") for p in entry[1].parts))
-        if not files:
-            raise UserError(f"--data: {path} holds no images and no .csv or .tsv file.")
-        self._files, self._paths = [(file, contents) for file, _, contents in files], [f[1] for f in files]
+    def __init__(self, path: Path, held: Sequence[Path], wanted: Wanted) -> None:
+        """`held` lists the files inside `path`, so that those which are not read can be counted."""
+        self.where, self._wanted = str(path), wanted
+        files = {file.relative_to(path): (file, contents) for file, contents in _images(path, wanted)}
+        self._paths = sorted(inside for inside in files if not is_hidden(inside))
+        if any(len(inside.parts) > 1 for inside in self._paths):  # An icon beside the classes is no sample.
+            self._paths = [p for p in self._paths if len(p.parts) > 1 or p.suffix.casefold() != ".ico"]
+        if not self._paths:
+            raise UserError(f"--data: {path} holds no images, tables or arrays.")
+        self._files = [files[inside] for inside in self._paths]
+        if others := sorted(set(held) - set(self._paths)):
+            kinds = [f"{n:,} {suffix}" for suffix, n in Counter(p.suffix or "other" for p in others).items()]
+            message = f"{len(others):,} files in {path} are not read as images ({listed(kinds)})"
+            warnings.warn(f"{message}, such as {others[0]}.", stacklevel=1)
 
-    def features(self, flag: str, name: str, layout: Mapping[str, Any] | None = None) -> Features:
+    def features(self, flag: str, name: str, layout: Layout | None = None) -> Features:
         if not (layout and "image" in layout) and self.match(flag, name) != "image":
             raise UserError(f"--{flag}: '{name}' is a label. The images are named 'image'.")
-        values = read_images(self._files, self._size, layout and layout.get("image"))  # type: ignore[arg-type]
-        return Features("image", values, {"image": values.shape[1:]})
+        return Features("image", *read_images(self._files, self._wanted, layout))
 
     def labels(self, flag: str, name: str) -> np.ndarray:
         if (level := self.match(flag, name)) not in _LEVELS:

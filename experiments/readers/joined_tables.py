@@ -1,142 +1,233 @@
 """One table with groups of columns, or several that are joined by id."""
 
+import os
 import re
-from collections.abc import Mapping, Sequence
-from pathlib import Path
-from typing import Any
+from collections import Counter
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import pandas as pd
 
 from experiments.harness.errors import UserError, choices
+from experiments.readers import numerals, row_ids
+from experiments.readers.faults import listed
 from experiments.readers.images import is_image, read_images
-from experiments.readers.source import Features, Source
-from experiments.readers.tables import Table, key, read_table
-
-
-def _group(table: Table, pattern: str) -> list[str]:
-    """`Table.find`, or else the columns that start with the word, as audio_1 and audio2 do with `audio`."""
-    starts = re.compile(re.escape(key(pattern)) + r"[\W\d_]")
-    return table.matches(pattern) or [name for name in table.names if starts.match(key(name))]
+from experiments.readers.source import Features, Layout, Source, Wanted
+from experiments.readers.table import Table
+from experiments.readers.tables import stem
+from fit_jax.data.columns import chosen, key, matching
 
 
 class JoinedTables(Source):
-    def __init__(self, paths: Sequence[Path], id_name: str, labels: Sequence[str], image_size: int) -> None:
-        self._tables, self._id, self._size = [read_table(path) for path in paths], id_name or "id", image_size
-        self._reserved = {key(name) for name in (self._id, *labels)}
-        self.where = ", ".join(map(str, paths))
-        several = len(paths) > 1
-        stems = [table.path.stem for table in self._tables if self._own(table, table.names)]
-        self.names = list(dict.fromkeys(stems * several + [n for t in self._tables for n in t.names if n]))
-        self.defaults = {"modalities": stems} if several else {}
-        first = self._tables[0]
-        if several:
-            self._join(next((table for table in self._tables if labels and table.has(labels[0])), None))
-        else:
-            self._rows = [np.arange(len(first.cells))]
-            has_ids = id_name or first.has(self._id)
-            self._ids = first.text(first.first_of("id", self._id)) if has_ids else self._rows[0]
+    typed = False
 
-    def _join(self, labelled: Table | None) -> None:
-        """Samples are in the order of the `labelled` table, or else as they first appear."""
-        columns = [pd.Index(table.text(table.first_of("id", self._id))) for table in self._tables]
-        spellings: dict[str, set[str]] = {}
-        for table, ids in zip(self._tables, columns, strict=True):
-            table.refuse(ids.duplicated()[:, None], [self._id], "is there twice. Give each sample one row")
-            plain = [re.sub(r"^0+(?=.)|\.0$", "", key(id_)) for id_ in ids]
-            twins = [id_ not in spellings.get(p, {id_}) for id_, p in zip(ids, plain, strict=True)]
-            table.refuse(np.array(twins)[:, None], [self._id], "is spelled another way in another table")
-            for id_, spelling in zip(ids, plain, strict=True):
-                spellings.setdefault(spelling, set()).add(id_)
-        order = [
-            ids for table, ids in zip(self._tables, columns, strict=True) if table is labelled
-        ] or columns
-        self._ids = pd.unique(np.concatenate(order)).astype(str)
-        for table, ids in zip(self._tables, columns, strict=True):
-            table.refuse(
-                ~ids.isin(self._ids)[:, None], [self._id], "has no label. Add one, or remove the row"
-            )
-        self._rows = [ids.get_indexer(self._ids) for ids in columns]
+    def __init__(self, tables: Sequence[Table], wanted: Wanted) -> None:
+        self._tables, self._wanted, self._reserved = tables, wanted, set(map(key, wanted.reserved))
+        self.where = ", ".join(str(table.path) for table in tables)
+        for table in tables:
+            _require_header(table, wanted)
+        several = len(tables) > 1
+        stems = [stem(table.path) for table in tables if several and self._own(table, table.names)]
+        self.names = list(dict.fromkeys(stems + [name for table in tables for name in table.names if name]))
+        self.defaults = {"modalities": stems} if several else {}
+        self._ids: np.ndarray | None = None
+        self._rows = [np.arange(len(tables[0]))]
+        if several:
+            self._ids, self._rows = row_ids.joined(tables, wanted)
 
     def ids(self) -> np.ndarray:
+        if self._ids is None:
+            self._ids = row_ids.of_one(self._tables[0], self._wanted)
         return self._ids
 
-    def labels(self, flag: str, name: str) -> np.ndarray:
-        holders = [place for place, table in enumerate(self._tables) if table.has(name)]
-        if not holders:
-            raise UserError(f"--{flag}: {self.where} has no column '{name}'. {choices(name, self.names)}")
-        labels = pd.Series(None, range(len(self._ids)), object)
-        for table, rows in ((self._tables[place], self._rows[place]) for place in holders):
-            own = pd.Series(table.values(name)[rows]).where(rows >= 0)
-            differs = np.isin(
-                np.arange(len(table.cells)), rows[labels.notna() & own.notna() & (labels != own)]
-            )
-            table.refuse(differs[:, None], [name], "differs from another table's value for that id")
-            labels = labels.where(labels.notna(), own)
-        if labels.isna().any():
-            raise UserError(f"--{flag}: id {self._ids[labels.isna().argmax()]} has no '{name}'. Add it.")
-        return np.array(labels.tolist())
+    def check(self) -> None:
+        self.ids()
 
-    def features(self, flag: str, name: str, layout: Mapping[str, Any] | None = None) -> Features:
-        """`name` is a table's, or `patterns` or `name=patterns`, with + between the patterns."""
-        title, _, patterns = name.partition("=") if not self._holds(name) else (name, "", "")
-        place, columns = self._columns(flag, title, patterns, (layout or {}).get("columns"))
-        table, rows = self._tables[place], self._rows[place]
-        if len(columns) == 1 and any(map(is_image, table.cells[:, table.place(columns[0])])):
-            return self._images(title, table, columns[0], rows, layout)
-        values = table.numbers(columns)
-        empty = np.isnan(values)
-        whole = empty.all(axis=1, keepdims=True) if flag == "modalities" else False
-        cure = "Fill it, or leave the whole modality empty in that row" if flag == "modalities" else "Fill it"
-        table.refuse(empty & ~np.array(whole), columns, f"is missing. {cure}")
-        if flag != "modalities" and (rows < 0).any():
-            raise UserError(f"{table.path} has no row for id {self._ids[rows.argmin()]}. Add it.")
-        return Features(title, np.where(rows[:, None] < 0, np.nan, values[rows]), {"columns": columns})
-
-    def _holds(self, name: str) -> bool:
+    def holds(self, name: str) -> bool:
         return any(table.has(name) for table in self._tables)
 
-    def _own(self, table: Table, names: Sequence[str]) -> list[str]:
-        """A first column without a name is pandas' or R's row index."""
+    def labels(self, flag: str, name: str) -> np.ndarray:
+        return self._labels(flag, name, Table.values)
+
+    def text(self, flag: str, name: str) -> np.ndarray:
+        return self._labels(flag, name, Table.text)
+
+    def partial_labels(self, flag: str, name: str) -> np.ndarray:
+        if self.holds(name) and ((cells := self._labels(flag, name, Table.cells)) == "").any():
+            return cells
+        return self.labels_or_part(flag, name)
+
+    def _labels(self, flag: str, name: str, read: Callable[[Table, str], np.ndarray]) -> np.ndarray:
+        if not self.holds(name):
+            raise UserError(f"--{flag}: {self.where} has no column '{name}'. {choices(name, self.names)}")
+        labels = pd.Series(None, range(len(self._rows[0])), object)
+        for table, rows in zip(self._tables, self._rows, strict=True):
+            if table.has(name):
+                own = pd.Series(read(table, name)[rows]).where(rows >= 0)
+                differs = np.isin(np.arange(len(table)), rows[labels.notna() & own.notna() & (labels != own)])
+                table.refuse({name: differs}, "differs from another table's value for that id", "Correct one")
+                labels = labels.where(labels.notna(), own)
+        if labels.isna().any():
+            raise UserError(f"--{flag}: id {self.ids()[labels.isna().argmax()]} has no '{name}'. Add it.")
+        return np.array(labels.tolist())
+
+    def features(self, flag: str, name: str, layout: Layout | None = None) -> Features:
+        """`name` is a table's, or `patterns` or `name=patterns`, with + between the patterns."""
+        title, layout = self._parsed(name)[0], layout or {}
+        place, columns = self._known(title, layout) if layout.get("columns") else self._columns(flag, name)
+        table, rows = self._tables[place], self._rows[place]
+        own = {"columns": columns} | ({"file": True} if len(self._tables) > 1 else {})
+        declared = self._declared(title, columns)
+        paths = [name for name in columns if name not in declared and _holds_images(table, name)]
+        if "image" in layout or (paths and not layout):
+            if len(columns) > 1:
+                cure = f"Give it alone, or add +not:{paths[0]}."
+                raise UserError(f"--{flag}: '{paths[0]}' holds paths of images. {cure}")
+            return self._images(title, table, columns[0], rows, layout, own)
+        if flag != "modalities" and (rows < 0).any():
+            raise UserError(f"{table.path} has no row for id {self.ids()[rows.argmin()]}. Add it.")
+        text = {table.names[table.place(column)] for column in layout.get("text", ())} if layout else None
+        cells = table.typed(columns, text, declared)
+        as_text = [column for column in columns if cells[column].dtype == object]
+        if not as_text and "text" not in layout:
+            values = np.where(rows[:, None] < 0, np.nan, np.stack(list(cells.values()), axis=1)[rows])
+            empty = np.isnan(values)
+            if layout or (empty == empty[:, :1]).all():
+                return Features(title, values, own)
+        # A model knows the columns as training spelled them, and a message names a row by the index.
+        frame = pd.DataFrame(cells).reindex(rows).set_axis(layout.get("columns", columns), axis=1)
+        frame.index = np.where(rows < 0, 0, table.lines[rows])
+        return Features(title, frame, own | {"text": as_text})
+
+    def lacks(self, name: str, layout: Layout) -> bool:
+        stems = {key(stem(table.path)) for table in self._tables}
+        apart = layout.get("file") or len(stems) > 1 or stems <= set(map(key, self._wanted.inputs))
+        if not apart or key(name) in stems:
+            return False
+        known = layout.get("columns") or matching(self.names, name)
+        return not any(table.has(column) for table in self._free(name, known) for column in known)
+
+    def _free(self, title: str, known: Sequence[str]) -> list[Table]:
+        """Returns the tables, but for those named after another modality whose columns have such names."""
+        others = {
+            key(name)
+            for name, layout in self._wanted.inputs.items()
+            if name != title and layout and set(known) & set(layout.get("columns", ()))
+        }
+        return [table for table in self._tables if key(stem(table.path)) not in others]
+
+    def _declared(self, title: str, columns: Sequence[str]) -> set[str]:
+        keys = set(map(key, self._wanted.text))
+        whole = key(title) in keys and not self.holds(title)
+        return {column for column in columns if whole or key(column) in keys}
+
+    def _parsed(self, name: str) -> tuple[str, str]:
+        title, _, patterns = (name, "", "") if self.holds(name) else name.partition("=")
+        return title, patterns
+
+    def _own(self, table: Table, names: Sequence[str], asked: Sequence[str] = ()) -> list[str]:
+        """Leaves out the labels, the ids, and an index that pandas or R saved, unless it is `asked` for."""
         if "" in table.names[1:] and "" in names:
             column = table.names.index("", 1)
-            if any(table.cells[:, column]):
+            if any(table.columns[column]):
                 raise UserError(f"{table.path}: column {column + 1} has values but no name. Name it.")
-        return [name for name in dict.fromkeys(names) if name and key(name) not in self._reserved]
+        indexes = [] if self._wanted.first_reading else row_ids.saved_indexes(table)
+        left_out = self._reserved | set(map(key, indexes)) - set(map(key, asked))
+        if key(table.plain_names[0]) in self._reserved and not self._wanted.first_reading:
+            left_out.add(key(table.names[0]))
+        return [name for name in dict.fromkeys(names) if name and key(name) not in left_out]
 
-    def _columns(
-        self, flag: str, title: str, patterns: str, known: list[str] | None
-    ) -> tuple[int, list[str]]:
-        tables = list(enumerate(self._tables))
-        named = [(place, table) for place, table in tables if key(table.path.stem) == key(title)]
-        if known:
-            place, table = max(named or tables, key=lambda pair: sum(map(pair[1].has, known)))
-            if not named and sum(all(map(other.has, known)) for _, other in tables) > 1:
-                raise UserError(f"Several tables have the columns of '{title}'. Name its file {title}.csv.")
-            return place, [table.names[table.place(name)] for name in known]
-        if named and not patterns and (len(tables) > 1 or not _group(named[0][1], title)):
-            return named[0][0], self._own(named[0][1], named[0][1].names)
-        wanted = [patterns or title] if self._holds(patterns or title) else (patterns or title).split("+")
-        found = [(place, [_group(table, pattern) for pattern in wanted]) for place, table in tables]
-        found = [(place, groups) for place, groups in found if all(groups)]
+    def _named(self, title: str) -> list[Table]:
+        return [table for table in self._tables if key(stem(table.path)) == key(title)]
+
+    def _place(self, table: Table) -> int:
+        return next(place for place, other in enumerate(self._tables) if other is table)
+
+    def _known(self, title: str, layout: Layout) -> tuple[int, list[str]]:
+        """Finds the columns that a model was trained on."""
+        known = layout["columns"]
+        tables = self._named(title) or self._free(title, known) or self._tables
+        if not self._named(title) and sum(all(map(table.has, known)) for table in tables) > 1:
+            raise UserError(f"Several tables have the columns of '{title}'. Name its file {title}.csv.")
+        table = max(tables, key=lambda table: sum(map(table.has, known)))
+        if absent := [f"'{name}'" for name in known if not table.has(name)]:
+            raise UserError(f"{table.path} has no column {listed(absent)}, which '{title}' was trained on.")
+        return self._place(table), [table.names[table.place(name)] for name in known]
+
+    def _columns(self, flag: str, name: str) -> tuple[int, list[str]]:
+        title, patterns = self._parsed(name)
+        named = self._named(title)
+        if named and not patterns and (len(self._tables) > 1 or not matching(named[0].names, title)):
+            return self._place(named[0]), _distinct(named[0], self._own(named[0], named[0].names))
+        found = [(table, names) for table in self._tables if (names := self._chosen(table, name))]
+        if len(found) > 1 and "rest:" in patterns:
+            found = [(table, names) for table, names in found if self._own(table, names)]
         if len(found) != 1:
             count = "several tables have" if found else f"{self.where} has no"
-            raise UserError(f"--{flag}: {count} columns '{patterns or title}'. {choices(title, self.names)}")
-        place, names = found[0][0], [name for group in found[0][1] for name in group]
-        if not (columns := self._own(self._tables[place], names)):
+            hint = choices(patterns or title, self.names)
+            raise UserError(f"--{flag}: {count} columns '{patterns or title}'. {hint}")
+        table, names = found[0]
+        if not (columns := self._own(table, names, self._terms(name))):
             raise UserError(f"--{flag}: '{title}' is a label or an id. Leave it out.")
-        return place, columns
+        return self._place(table), columns if re.search("(case|rest):", name) else _distinct(table, columns)
+
+    def _terms(self, name: str) -> list[str]:
+        patterns = self._parsed(name)[1] or self._parsed(name)[0]
+        return [patterns] if self.holds(patterns) else patterns.split("+")
+
+    def _chosen(self, table: Table, name: str) -> list[str]:
+        """Returns the columns of one table that an input's patterns choose."""
+        groups = {other: self._terms(other) for other in (*self._wanted.inputs, name)}
+        if len(self._tables) > 1:
+            groups |= {other: ["*"] for other in groups if key(other) == key(stem(table.path))}
+        found = chosen(table.names, groups)[name]
+        if table.plain_names == table.names or self._wanted.first_reading:
+            return found
+        plain = chosen(table.plain_names, groups)[name]
+        return [table.names[0] if each == table.plain_names[0] else each for each in plain] or found
 
     def _images(
-        self, title: str, table: Table, column: str, rows: np.ndarray, layout: Mapping[str, Any] | None
+        self, title: str, table: Table, column: str, rows: np.ndarray, known: Layout, own: Layout
     ) -> Features:
         paths = [table.path.parent / cell.replace("\\", "/") for cell in table.text(column)]
-        absent = np.array([[not path.is_file()] for path in paths])
-        table.refuse(absent, [column], "is no file. Paths start from the table's folder")
+        absent = np.array([not path.is_file() for path in paths])
+        table.refuse({column: absent}, "is no file", "Paths start from the table's folder")
         if (rows < 0).any():
-            raise UserError(f"{table.path} has no image for id {self._ids[rows.argmin()]}. Add it.")
-        if not self._holds(self._id):
-            self._ids = table.text(column)
+            raise UserError(f"{table.path} has no image for id {self.ids()[rows.argmin()]}. Add it.")
+        if len(self._tables) == 1:
+            self._ids = row_ids.of_one(table, self._wanted, column)
         files = [(paths[row], paths[row].read_bytes()) for row in rows]
-        values = read_images(files, self._size, (layout or {}).get("image"))
-        return Features(title, values, {"columns": [column], "image": values.shape[1:]})
+        values, layout = read_images(files, self._wanted, known)
+        return Features(title, values, {**own, **layout})
+
+
+def _require_header(table: Table, wanted: Wanted) -> None:
+    """Numbers may be names, as wavelengths are, if a name that the command asks for stands beside them."""
+    counted = [name for name in table.names if name.isdecimal()]
+    numeric = any(map(numerals.is_fraction, table.names)) or len(set(counted)) < len(counted)
+    if numeric and table.names[0] and not any(map(table.has, [*wanted.reserved, *wanted.known_columns])):
+        raise UserError(
+            f"{table.path}, row {max(table.lines[0] - 1, 1)}: these are numbers, not names, and none is "
+            f"'{wanted.reserved[-1]}'. Give the table a header with that column."
+        )
+
+
+def _distinct(table: Table, columns: list[str]) -> list[str]:
+    counts = Counter(map(key, columns))
+    if twins := [name for name in columns if counts[key(name)] > 1]:
+        raise UserError(
+            f"{table.path} has {counts[key(twins[0])]} columns named '{twins[0]}', in any letter case. "
+            "Rename all but one, or tell them apart with case:PATTERN."
+        )
+    return columns
+
+
+def _holds_images(table: Table, name: str) -> bool:
+    """Returns whether a column has paths of images. A sentence may end in `.png` too."""
+    column = table.columns[table.place(name)]
+    if not isinstance(column[0], str) or not re.search(r"\.[A-Za-z]", "".join(column)):
+        return False
+    paths = [cell for cell in column if is_image(cell)]
+    return 2 * len(paths) > sum(map(bool, column)) or any(
+        os.path.isfile(table.path.parent / cell.replace("\\", "/")) for cell in paths
+    )

@@ -17,6 +17,13 @@ def array_names(path: Path) -> list[str]:
         return npz_names(path)
 
 
+def checked(array: np.ndarray, name: str) -> np.ndarray:
+    """Returns an array that has rows, with bytes as text."""
+    if not array.ndim or not array.size:
+        raise UserError(f"{name} has shape {array.shape}; it needs one row per sample.")
+    return np.strings.decode(array, "utf-8") if array.dtype.kind == "S" else array
+
+
 def read_npz(path: Path, wanted: list[tuple[str, str]]) -> list[np.ndarray]:
     """One array for each (flag, name), all of one length. Names match whatever their letter case."""
     names, arrays = array_names(path), []
@@ -34,11 +41,7 @@ def read_npz(path: Path, wanted: list[tuple[str, str]]) -> list[np.ndarray]:
                     f"Array '{name}' of {path} holds Python objects, and loading those can run code. "
                     "Save it with .astype(str) or .astype(float)."
                 ) from error
-            if not array.ndim or not array.size:
-                raise UserError(
-                    f"Array '{name}' of {path} has shape {array.shape}; it needs one row per sample."
-                )
-            arrays.append(np.strings.decode(array, "utf-8") if array.dtype.kind == "S" else array)
+            arrays.append(checked(array, f"Array '{name}' of {path}"))
     _check_lengths(path, {name: len(array) for (_, name), array in zip(wanted, arrays, strict=True)})
     return arrays
 

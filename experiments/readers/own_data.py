@@ -1,43 +1,163 @@
 """Opens `--data` for the `custom` experiments."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from experiments.harness.errors import UserError
-from experiments.readers import images, tables
+from experiments.readers import tables
+from experiments.readers.faults import Faults, listed
 from experiments.readers.image_folder import ImageFolder
+from experiments.readers.images import is_image
 from experiments.readers.joined_tables import JoinedTables
 from experiments.readers.npz import Arrays
-from experiments.readers.paths import existing
-from experiments.readers.source import Source
+from experiments.readers.one_array import OneArray, is_sparse
+from experiments.readers.paths import check_table, existing, listing, members
+from experiments.readers.side_by_side import SideBySide
+from experiments.readers.source import Source, Wanted, whole_of
+from experiments.readers.table import Table
+from fit_jax.data.columns import key
 
-_EXPECTED = "an .npz, .csv or .tsv file, a folder of tables, a folder or archive of images, or tfds:NAME"
+_EXPECTED = (
+    "tables (.csv, .tsv, .parquet, .xlsx), arrays (.npz, .npy, .h5ad), a folder or archive of tables or "
+    "images, or tfds:NAME"
+)
+_ARRAYS = (".npz", ".npy")
+_ARCHIVES = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")
+_UNREAD = {
+    ".h5ad": "is an AnnData file, which cannot go beside other files. Give it alone",
+    ".xls": "is in Excel's old format. Save it as .xlsx or .csv",
+    ".ods": "is an OpenDocument sheet. Save it as .xlsx or .csv",
+}
 
 
-def open_data(data: str, id_name: str, labels: Sequence[str], image_size: int) -> Source:
-    """`labels` names the columns that are no features. The table that has the first gives the rows' order."""
+def open_data(data: str, id_name: str, labels: Sequence[str], image_size: int, **more: Any) -> Source:
+    """Opens the data for what a command asks of it. The other arguments are the fields of `Wanted`."""
+    wanted = Wanted(id_name, [name for name in labels if name], image_size, **more)
     if data.startswith("tfds:"):
         from experiments.readers.tfds import Dataset  # Slow to import.
 
         return Dataset(data.removeprefix("tfds:"), id_name, image_size)
     paths = [existing(part, _EXPECTED) for part in ([data] if Path(data).exists() else data.split(","))]
-    if paths[0].is_dir():
-        inside = [
-            path for path in sorted(paths[0].glob("[!.]*")) if path.suffix.casefold() in (".csv", ".tsv")
-        ]
-        if not inside or any(images.is_image(path.name) for path in paths[0].rglob("*")):
-            return ImageFolder(paths[0], image_size)
-        paths = inside
-    if all(path.suffix.casefold() in tables.SUFFIXES for path in paths):
-        return JoinedTables(paths, id_name, [name for name in labels if name], image_size)
-    if len(paths) == 1 and paths[0].name.casefold().endswith((".zip", ".tar", ".tgz", ".tar.gz")):
-        return ImageFolder(paths[0], image_size)
-    if len(paths) == 1 and paths[0].suffix.casefold() == ".npz":
-        return Arrays(paths[0], id_name)
-    raise UserError(f"--data: cannot tell what {data} is. Give {_EXPECTED}.")
+    if len(paths) == 1 and paths[0].suffix.casefold() == ".h5ad":
+        from experiments.readers.h5ad import AnnDataFile  # h5py is slow to import.
+
+        return AnnDataFile(paths[0], wanted)
+    if paths[0].is_dir() or (len(paths) == 1 and _is_archive(paths[0])):
+        if _holds_images(paths[0], files := _listing(paths[0]), wanted):
+            return ImageFolder(paths[0], list(files), wanted)
+        if paths[0].is_dir():
+            return _folder(paths[0], wanted)
+    for path in paths:
+        if reason := _UNREAD.get(path.suffix.casefold()):
+            raise UserError(f"--data: {path} {reason}.")
+        if not (tables.is_table(path) or _is_array(path) or _is_archive(path)):
+            raise UserError(f"--data: cannot tell what {path} is. Give {_EXPECTED}.")
+    return _source(
+        _tables([p for p in paths if not _is_array(p)], wanted), list(filter(_is_array, paths)), wanted
+    )
 
 
 def named(source: Source, given: Mapping[str, str]) -> dict[str, str]:
-    """The flags that have a value, of their own or from the format."""
+    """Returns the flags that have a value, of their own or from the format."""
     names = {flag: name or next(iter(source.defaults.get(flag, ())), "") for flag, name in given.items()}
     return {flag: name for flag, name in names.items() if name}
+
+
+def _is_array(path: Path) -> bool:
+    return path.suffix.casefold() in _ARRAYS
+
+
+def _is_archive(path: Path) -> bool:
+    return path.name.casefold().endswith(_ARCHIVES)
+
+
+def _is_data(path: Path) -> bool:
+    """Returns whether a file among others is a table. A `.txt` is a note, and Excel's `~$` a lock."""
+    is_table = tables.is_table(path) and tables.suffix(path) not in ("", ".txt")
+    return is_table and not path.name.startswith((".", "~$"))
+
+
+def _listing(path: Path) -> dict[Path, int]:
+    return listing(path, lambda name: is_image(name) or _is_data(Path(name)))
+
+
+def _archived(path: Path, files: Mapping[Path, int]) -> dict[Path, int]:
+    """Returns the size of each table among an archive's files."""
+    if [file.name for file in files] == [path.stem] and not Path(path.stem).suffix:
+        return dict(files)  # pandas names the one member after the archive.
+    found = {file: size for file, size in files.items() if tables.is_table(file)}
+    return {file: size for file, size in found.items() if _is_data(file)} or found
+
+
+def _holds_images(path: Path, files: Mapping[Path, int], wanted: Wanted) -> bool:
+    """Where images and tables lie together, the names that the command asks for tell which are meant."""
+    beside = [file for file in files if len(file.parts) == 1 and (_is_data(file) or _is_array(file))]
+    if not (beside if path.is_dir() else _archived(path, files)):
+        return True
+    folders = {file.parent for file in files if is_image(file.name)}
+    if not folders or any(wanted.inputs.values()):
+        return bool(folders) and all("image" in (layout or ()) for layout in wanted.inputs.values())
+    if asked := {key(whole_of(name)) for name in (*wanted.labels, *wanted.inputs)} - {"label"}:
+        return asked <= set(ImageFolder.names)
+    return len(folders - {Path()}) > 1
+
+
+def _tables(paths: Sequence[Path], wanted: Wanted) -> list[Table]:
+    faults, found = Faults(), []
+    expected = [*wanted.reserved, *wanted.known_columns]
+    for path in paths:
+        with faults.noting():
+            if not _is_archive(path):
+                found.append(tables.read_table(path, expected, wanted.encoding))
+                continue
+            if not (sizes := _archived(path, _listing(path))):
+                raise UserError(f"--data: {path} holds no table. Give an archive of images alone.")
+            check_table(path, sum(sizes.values()))
+            names = {file.name for file in sizes}
+            for file, contents in sorted(members(path, names.__contains__)):
+                if file.relative_to(path) in sizes:
+                    found.append(tables.read_table(Path(file), expected, wanted.encoding, contents))
+    faults.refuse()
+    return found
+
+
+def _suffice(found: Sequence[Table], wanted: Wanted) -> bool:
+    """Returns whether the tables have features, the label, and the columns that a model was trained on."""
+    columns = {key(name) for table in found for name in table.names if name}
+    labelled = all({key(name), key(whole_of(name))} & columns for name in wanted.labels[:1])
+    known = set(map(key, wanted.known_columns)) <= columns
+    return labelled and known and bool(columns - set(map(key, wanted.reserved)))
+
+
+def _folder(path: Path, wanted: Wanted) -> Source:
+    """If its `.csv` and `.tsv` files suffice, other files may be copies, and count only if they are named."""
+    files = [file for file in sorted(path.glob("[!.]*")) if _is_data(file) or _is_array(file)]
+    plain = _tables([file for file in files if file.suffix.casefold() in tables.PLAIN], wanted)
+    others = [file for file in files if file.suffix.casefold() not in tables.PLAIN]
+    if _suffice(plain, wanted):
+        held = {key(name) for table in plain for name in (tables.stem(table.path), *table.names)}
+        asked = set() if wanted.first_reading else set(map(key, wanted.inputs)) - held
+        if left := [file.name for file in others if key(tables.stem(file)) not in asked]:
+            message = f"These files of {path} are not read: {listed(left)}. To read one, list all in --data."
+            warnings.warn(message, stacklevel=1)
+        others = [file for file in others if file.name not in left]
+    found = plain + _tables([file for file in others if not _is_array(file)], wanted)
+    return _source(found, list(filter(_is_array, others)), wanted)
+
+
+def _source(found: Sequence[Table], paths: Sequence[Path], wanted: Wanted) -> Source:
+    """Joins tables by id. Arrays have none, so their rows go side by side with those of one table."""
+    if not paths:
+        return JoinedTables(found, wanted)
+    if len(found) > 1:
+        raise UserError(f"--data: the rows of {paths[0]} have no ids, so it can go with one table only.")
+    alone = len(paths) == 1 and not found
+    arrays = [
+        OneArray(path, wanted, alone)
+        if path.suffix.casefold() == ".npy" or is_sparse(path)
+        else Arrays(path, wanted.id)
+        for path in paths
+    ]
+    return arrays[0] if alone else SideBySide(arrays, JoinedTables(found, wanted) if found else None, wanted)

@@ -1,19 +1,26 @@
 """Finds the files behind `--data`, in a folder or an archive."""
 
+import bz2
 import contextlib
 import gzip
 import io
+import lzma
+import os
 import tarfile
 import zipfile
 from collections.abc import Callable, Iterator
 from pathlib import Path, PurePath, PurePosixPath
+from typing import Any
 
 from experiments.harness.errors import UserError, first_line
 from sweep_jax import memory
 from sweep_jax.npz import DAMAGE, zip_entries
 
+COMPRESSED: dict[str, Any] = {".gz": gzip, ".bz2": bz2, ".xz": lzma}
+
 _MOST_BYTES = 2**31  # of one file in a folder or archive, unpacked
 _BLOCK_BYTES = 2**24
+_BYTES_PER_BYTE = 8  # of memory, for each of a table's file
 
 
 def existing(data: str, expected: str) -> Path:
@@ -37,21 +44,71 @@ def reading(name: object, expected: str, *errors: type[Exception]) -> Iterator[N
         ) from error
 
 
-def _check_size(name: PurePath, size: int) -> None:
+def check_size(name: PurePath, size: int) -> None:
     if size > (most := min(_MOST_BYTES, memory.host_bytes() // 4)):
         raise UserError(
             f"{name} is over the limit of {most / 1e9:.1f} GB for one such file. Use a smaller one."
         )
 
 
-def unpacked(name: PurePath, contents: bytes) -> bytes:
-    """What a file holds, whether or not it is a `.gz`."""
-    if name.suffix.casefold() != ".gz":
+def check_table(name: PurePath, size: int) -> None:
+    memory.require(_BYTES_PER_BYTE * size, f"The table {name}", "Save it with np.savez.")
+
+
+def unpacked(name: PurePath, contents: bytes, check: Callable[[PurePath, int], None] = check_size) -> bytes:
+    """Returns what a file holds, whether or not it is compressed. `check` may set a lower limit."""
+    if not (library := COMPRESSED.get(name.suffix.casefold())):
         return contents
-    with gzip.open(io.BytesIO(contents)) as stream:
-        while stream.read(_BLOCK_BYTES):  # The format has no size to trust, so this counts before it keeps.
-            _check_size(name, stream.tell())
-    return gzip.decompress(contents)
+    with library.open(io.BytesIO(contents)) as stream:
+        while stream.read(_BLOCK_BYTES):  # The formats have no size to trust, so this counts before it keeps.
+            check_size(name, stream.tell())
+            check(name, stream.tell())
+    return library.decompress(contents)
+
+
+def _files(folder: Path, links: bool) -> list[Path]:
+    """Lists a folder at any depth. With `links` it enters linked folders, but none twice."""
+    found, trees = [], [folder.resolve()]
+    for parent, folders, files in os.walk(folder, followlinks=links):
+        folders.sort()
+        for name in [name for name in folders if links and Path(parent, name).is_symlink()]:
+            target = Path(parent, name).resolve()
+            if any(target.is_relative_to(tree) or tree.is_relative_to(target) for tree in trees):
+                folders.remove(name)
+            else:
+                trees.append(target)
+        found += [Path(parent, name) for name in files]
+    return sorted(found)
+
+
+def listing(path: Path, limited: Callable[[str], object]) -> dict[Path, int]:
+    """Returns the size of each file in a folder, zip or tar that is not hidden, by its path inside.
+
+    A file whose name is `limited` is going to be read, so a tar is refused as soon as one is too large.
+    """
+    with reading(path, "a folder, zip or tar archive"):
+        if path.is_dir():
+            files = _files(path, links=True)
+            sizes = {str(f.relative_to(path)): f.stat().st_size if f.is_file() else 0 for f in files}
+        elif path.suffix.casefold() == ".zip":
+            with zipfile.ZipFile(path) as archive:
+                sizes = {
+                    entry.filename: entry.file_size for entry in zip_entries(archive) if not entry.is_dir()
+                }
+        else:
+            with tarfile.open(path) as tar:
+                sizes = {}
+                for member in filter(tarfile.TarInfo.isfile, tar):
+                    if member.size > _BLOCK_BYTES and limited(member.name):  # Passing it would unpack it.
+                        check_size(path / member.name.lstrip("/"), member.size)
+                    sizes[member.name] = member.size
+    inside = {Path(name.lstrip("/")): size for name, size in sizes.items()}
+    return {file: size for file, size in inside.items() if not is_hidden(file)}
+
+
+def is_hidden(inside: PurePath) -> bool:
+    """Hidden folders hold copies, such as Jupyter's."""
+    return any(part.startswith(".") and part != ".." for part in inside.parts)
 
 
 def companions(path: Path, wanted: Callable[[str], object]) -> list[tuple[PurePath, bytes]]:
@@ -59,15 +116,18 @@ def companions(path: Path, wanted: Callable[[str], object]) -> list[tuple[PurePa
     if path.is_file() and wanted(path.name):
         beside = [file for file in sorted(path.parent.iterdir()) if wanted(file.name) and file.is_file()]
         for file in beside:
-            _check_size(file, file.stat().st_size)
+            check_size(file, file.stat().st_size)
         return [(file, file.read_bytes()) for file in beside]
     return list(members(path, wanted))
 
 
-def members(path: Path, wanted: Callable[[str], object]) -> Iterator[tuple[PurePath, bytes]]:
+def members(
+    path: Path, wanted: Callable[[str], object], links: bool = False
+) -> Iterator[tuple[PurePath, bytes]]:
     """The path and contents of each file with a `wanted` name, at any depth of a folder, zip or tar.
 
     Nothing is unpacked to disk. Hidden files, such as the `._` twins that macOS adds, are passed over.
+    With `links`, linked folders are entered.
     """
 
     def keep(member: str | Path) -> bool:
@@ -81,12 +141,12 @@ def members(path: Path, wanted: Callable[[str], object]) -> Iterator[tuple[PureP
                 f"{path} holds {member}, which lies outside it. Pack it again from inside its folder."
             )
         if size > _BLOCK_BYTES:
-            _check_size(path / inside, size)
+            check_size(path / inside, size)
         return path / inside
 
     with reading(path, "a folder, zip or tar archive"):
         if path.is_dir():
-            for file in sorted(path.rglob("*")):
+            for file in _files(path, links):
                 if keep(file) and file.is_file():
                     yield checked(file.relative_to(path).as_posix(), file.stat().st_size), file.read_bytes()
         elif path.suffix.casefold() == ".zip":

@@ -63,7 +63,7 @@ _ALLOWED: dict[str, Any] = {
 
 
 def _unwrapped(root: Any) -> Any:
-    """Without the stand-ins. A container that the file names many times is converted once."""
+    """Replaces the stand-ins by arrays. A container that the file names many times is converted once."""
     done: dict[int, Any] = {}
 
     def convert(value: Any) -> Any:
@@ -81,7 +81,7 @@ def _unwrapped(root: Any) -> Any:
 
 
 def read_pickle(path: Path) -> Any:
-    """Arrays are read-only views of the file's bytes."""
+    """Returns the file's contents. Its arrays are read-only views of the file's bytes."""
 
     # The unpickler in C fills as much memory as a damaged index declares. This one would for a byte array.
     class Unpickler(pickle._Unpickler):

@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from experiments.harness.errors import UserError
-from mrlns_jax.frames import Frames
+from fit_jax.frames import Frames
 from sweep_jax import memory
 
 Ragged = list[np.ndarray]  # T×D for each clip
+_Group = Mapping[str, Ragged]  # modalities that share their time axis
 
 
 class Masked(NamedTuple):
@@ -23,24 +24,21 @@ class Masked(NamedTuple):
 
 def report(bad: np.ndarray, ids: Sequence[str], problem: str) -> None:
     if bad.any():
-        warnings.warn(
-            f"{bad.sum():,} of {len(bad):,} clips {problem} (first: {ids[int(bad.argmax())]}).", stacklevel=2
-        )
+        first = ids[int(bad.argmax())]
+        warnings.warn(f"{bad.sum():,} of {len(bad):,} clips {problem} (first: {first}).", stacklevel=2)
 
 
 def check_widths(name: str, widths: Mapping[str, int]) -> None:
-    """`widths` holds each clip's or video's."""
+    """Raises unless all clips or videos have one number of features."""
     usual = Counter(widths.values()).most_common(1)[0][0]
     for entry, width in widths.items():
         if width != usual:
-            raise UserError(
-                f"'{name}' has {width} features in {entry}, and {usual} elsewhere. Extract that one again, "
-                "or remove it."
-            )
+            cure = "Extract that one again, or remove it."
+            raise UserError(f"'{name}' has {width} features in {entry}, and {usual} elsewhere. {cure}")
 
 
 def ragged(name: str, rows: Any) -> Ragged:
-    """Views of an N×T×D or N×D array, or a list of clips. A vector is one frame."""
+    """Returns a view of each clip in an N×T×D or N×D array, or in a list. A vector is one frame."""
     clips = [np.asarray(row) for row in rows]
     if odd := [clip for clip in clips if clip.dtype.kind not in "biuf" or clip.ndim > 2 or not clip.size]:
         raise UserError(
@@ -51,16 +49,14 @@ def ragged(name: str, rows: Any) -> Ragged:
 
 
 def _extents(clips: Ragged) -> tuple[np.ndarray, np.ndarray]:
-    """Where each clip's outer runs of zero frames end and begin. (T, 0) if it has nothing else."""
+    """Returns where each clip's non-zero frames start and stop, or (T, 0) if it has none."""
     used = [np.flatnonzero(clip.any(axis=1)) for clip in clips]
     pairs = [(at[0], at[-1] + 1) if len(at) else (len(clip), 0) for at, clip in zip(used, clips, strict=True)]
     return tuple(np.array(pairs).T)
 
 
-def _real_frames(
-    group: Mapping[str, Ragged], stored: Any, ids: Sequence[str]
-) -> tuple[np.ndarray, np.ndarray]:
-    """The start and length of each clip's real frames, for modalities that share their time axis."""
+def _real_frames(group: _Group, stored: Any, ids: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the start and the length of each clip's real frames."""
     name, steps = next(iter(group)), np.array([len(clip) for clip in next(iter(group.values()))])
     firsts, stops = np.stack([_extents(clips) for clips in group.values()], axis=1)
     first, stop = firsts.min(axis=0), stops.max(axis=0)
@@ -70,11 +66,8 @@ def _real_frames(
     if isinstance(stored, Masked):
         return 0 * first, np.minimum(stored.lengths, steps)
     lengths = np.asarray(stored).ravel()
-    if (
-        lengths.dtype.kind not in "iuf"
-        or lengths.shape != steps.shape
-        or not np.isin(lengths, range(2**16)).all()
-    ):
+    whole_numbers = lengths.dtype.kind in "iuf" and np.isin(lengths, range(2**16)).all()
+    if not whole_numbers or lengths.shape != steps.shape:
         raise UserError(f"The lengths of '{name}' must be one whole number for each of its {len(ids)} clips.")
     lengths = np.minimum(lengths.astype(int), steps)
     on_left = np.sum((firsts > 0) & (stops == steps)) > np.sum((firsts == 0) & (stops < steps))
@@ -85,10 +78,8 @@ def _real_frames(
     return np.where(wrong, first, start), np.where(wrong, found, lengths)
 
 
-def padded(
-    group: Mapping[str, Ragged], stored: Any, ids: Sequence[str], keeps: str = ""
-) -> dict[str, Frames]:
-    """Finite float32 frames, padded with zeros on the right, for modalities that share their time axis.
+def padded(group: _Group, stored: Any, ids: Sequence[str], keeps: str = "") -> dict[str, Frames]:
+    """Returns each modality as finite float32 frames, padded with zeros on the right.
 
     `stored` holds the file's lengths, or None. The modality `keeps` keeps its own padding, as BERT's is not
     zero. The lists are emptied on the way, so that a large file is never in memory twice.

@@ -14,6 +14,20 @@ from experiments.readers.labelled import SPLITS
 from experiments.readers.source import Features, Source
 
 
+def _loaded(tfds: Any, name: str) -> tuple[Mapping[str, Any], Any]:
+    """Returns the splits and their description. `tfds.load` prepares a format that only TensorFlow reads."""
+    builder = tfds.builder(name)
+    if builder.is_prepared() and builder.info.file_format == tfds.core.FileFormat.TFRECORD:
+        import tensorflow as tf
+
+        with contextlib.suppress(RuntimeError):  # It is too late if TensorFlow has started.
+            tf.config.set_visible_devices([], "GPU")
+        return tfds.as_numpy(builder.as_dataset()), builder.info
+    config = {"download_config": tfds.download.DownloadConfig(try_download_gcs=False)}
+    parts = tfds.data_source(name, download_and_prepare_kwargs=config)
+    return parts, next(iter(parts.values())).dataset_info
+
+
 class Dataset(Source):
     """Its training, validation and test splits, end to end. The label `split` tells which is which."""
 
@@ -29,13 +43,11 @@ class Dataset(Source):
         tfds.core.utils.gcs_utils._is_gcs_disabled = True
         try:
             with contextlib.redirect_stdout(sys.stderr):
-                config = {"download_config": tfds.download.DownloadConfig(try_download_gcs=False)}
-                parts = tfds.data_source(name, download_and_prepare_kwargs=config)
+                parts, info = _loaded(tfds, name)
         except Exception as error:  # Each data set's builder fails in its own way.
             reason = first_line(error)
             raise UserError(f"--data: cannot load {self.where} ({reason}). Check its name.") from error
         self._parts = {part: rows for part, rows in parts.items() if part in SPLITS} or parts
-        info = next(iter(parts.values())).dataset_info
         self._features, self.names = info.features, [*info.features, "split"]
         inputs, label = ((key,) for key in info.supervised_keys or ("image", "label"))
         self.defaults = {"inputs": inputs, "modalities": inputs, "group": label, "label": label}

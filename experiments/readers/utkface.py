@@ -40,9 +40,8 @@ def read_utkface(path: Path, size: int) -> Faces:
             continue
         image = decoded(file, contents).convert("RGB")
         small = np.asarray(ImageOps.fit(image, (size, size)))
-        copies[hashlib.sha256(image.tobytes()).digest()].append(
-            (file.name, int(labels[1]), int(labels[2]), small, zlib.crc32(contents))
-        )
+        entry = file.name, int(labels[1]), int(labels[2]), small, zlib.crc32(contents)
+        copies[hashlib.sha256(image.tobytes()).digest()].append(entry)
     if not copies:
         raise UserError(f"--data: {path} holds no images with names like 25_0_1_20170116174525125.jpg.")
     agreeing = [files for files in copies.values() if len({file[1:3] for file in files}) == 1]
@@ -53,6 +52,5 @@ def read_utkface(path: Path, size: int) -> Faces:
     if not kept:
         raise UserError(f"--data: every image in {path} has a copy with other labels. Check the file names.")
     _, sex, race, images, checksums = map(np.array, zip(*kept, strict=True))
-    return Faces(
-        images, sex, race, checksums.astype(np.uint32), malformed, consistent - len(kept), total - consistent
-    )
+    repeats, conflicting = consistent - len(kept), total - consistent
+    return Faces(images, sex, race, checksums.astype(np.uint32), malformed, repeats, conflicting)

@@ -10,15 +10,14 @@ from experiments.harness.errors import UserError
 from experiments.readers import labelled
 from experiments.readers.clips import Clips
 from experiments.readers.tables import read_table
+from fit_jax.data.splits import Rule, Split, hold_out
 
 
-def _from_table(path: Path, videos: np.ndarray) -> np.ndarray:
-    table = read_table(path)
-    names = (
-        table.first_of("split", "video_id", "video", "id"),
-        table.first_of("split", "mode", "split", "fold"),
-    )
-    parts = pd.Series(table.text(names[1]), table.text(names[0])).str.casefold().replace(labelled.SPLITS)
+def _from_table(path: Path, videos: np.ndarray, encoding: str) -> np.ndarray:
+    table = read_table(path, ("video_id", "video", "id"), encoding)
+    video = table.first_of("split", "video_id", "video", "id")
+    part = table.first_of("split", "mode", "split", "fold")
+    parts = pd.Series(table.text(part), table.text(video)).str.casefold().replace(labelled.SPLITS)
     counts = parts.groupby(level=0).nunique()
     if counts.max() > 1:
         raise UserError(f"--split: {path} puts video {counts.idxmax()} in two parts. Keep it in one.")
@@ -28,25 +27,23 @@ def _from_table(path: Path, videos: np.ndarray) -> np.ndarray:
     return found.to_numpy(str)
 
 
-def split_clips(clips: Clips, flag: str) -> tuple[labelled.Split, str]:
-    """The rows of each part, and a sentence on where they came from."""
+def split_clips(clips: Clips, flag: str, rule: Rule = hold_out, encoding: str = "utf-8") -> tuple[Split, str]:
+    """Returns the rows of each part, and a sentence on where they came from."""
     none = np.zeros(len(clips.ids))
     if Path(flag).is_file():
         if clips.videos is None:
             raise UserError("--split: a table splits videos, and this data names none. Use its own split.")
-        return labelled.split(Path(flag).name, _from_table(Path(flag), clips.videos), none)
+        return labelled.split(Path(flag).name, _from_table(Path(flag), clips.videos, encoding), none, rule)
     if flag and clips.split is None:
-        raise UserError(
-            f"--split: {flag} does not exist. Give a table of video_id and mode, or leave it out."
-        )
+        raise UserError(f"--split: {flag} does not exist. Give a table of video_id and mode, or omit it.")
     if clips.split is not None:
-        return labelled.split(flag or "split", clips.split, none)
+        return labelled.split(flag or "split", clips.split, none, rule)
     warnings.warn(
         "The data has no split, so a random one is used. Give the standard one in --split.", stacklevel=1
     )
     if clips.videos is None:
-        return labelled.split("", None, none)
+        return labelled.split("", None, none, rule)
     video = np.unique(clips.videos, return_inverse=True)[1]
-    chosen = labelled.split("", None, np.zeros(video.max() + 1))[0]
-    parts = labelled.Split(*(np.flatnonzero(np.isin(video, part)) for part in chosen))
+    chosen = labelled.split("", None, np.zeros(video.max() + 1), rule)[0]
+    parts = Split(*(np.flatnonzero(np.isin(video, part)) for part in chosen))
     return parts, f"{parts.sizes}, split at random by video."

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from mrlns_jax.frames import AUDIO, TEXT, VISION
-from mrlns_jax.layers import cosine, safe_norm
+from mrlns_jax.networks.layers import Linear, cosine, safe_norm
+from mrlns_jax.networks.modalities import AUDIO, TEXT, VISION
 
 # The distillation graph's six edges.
 STUDENTS = np.array([TEXT, TEXT, VISION, VISION, AUDIO, AUDIO])
@@ -42,7 +42,7 @@ class Distillation(NamedTuple):
 
 
 def distillation_loss(predictions: Array, representations: Array, edges: Array, prior: Array) -> Distillation:
-    """The terms of one graph, from predictions p (3×B×K), representations v (3×B×n), and weights w (6×B).
+    """Returns one graph's terms, from predictions p (3×B×K), representations v (3×B×n) and weights w (6×B).
 
     With the prior π over the edges e, and sg for a stopped gradient:
 
@@ -58,3 +58,13 @@ def distillation_loss(predictions: Array, representations: Array, edges: Array, 
         logit=(strength * gaps).mean(axis=1).sum(),
         representation=10 * jnp.sum(strength.mean(axis=1) * jax.nn.relu(likeness).mean(axis=1)),
     )
+
+
+def distilled(name: str, outputs: Array, vectors: list[Array], width: int, ranks: list[int]) -> Distillation:
+    """Learns the edges of one graph, and returns its terms. The prior is higher where `ranks` is 1."""
+    parts = {"logits": outputs, "vectors": jnp.stack(vectors)}
+    nodes = jnp.dstack([Linear(width, name=f"{name}_{part}")(x) for part, x in parts.items()])
+    # A bias here would cancel in the softmax.
+    scores = Linear(1, use_bias=False, name=f"{name}_edges")(jnp.dstack([nodes[STUDENTS], nodes[TEACHERS]]))
+    edges, prior = jax.nn.softmax(scores[..., 0] / 8, axis=0), jax.nn.softmax(4.0 * jnp.array(ranks))
+    return distillation_loss(outputs, parts["vectors"], edges, prior)

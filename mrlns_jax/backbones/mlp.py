@@ -1,33 +1,47 @@
 """The paper's simple backbone: one shared encoder, a private one per modality, and MLP heads."""
 
-from collections.abc import Sequence
+import inspect
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any
 
 import flax.linen as nn
 import jax.numpy as jnp
 from jax import Array
 
-from mrlns_jax.backbones.base import Backbone, Codes, OnePerModality, dense_stack
-from mrlns_jax.frames import Modality, pooled
+from fit_jax.frames import Modality, pooled
+from fit_jax.nn.layers import MLP
+from mrlns_jax.backbones.base import Backbone, Codes, OnePerModality
 
 
-class _MLP(nn.Module):
-    widths: tuple[int, ...]
-
-    @nn.compact
-    def __call__(self, x: Array) -> Array:
-        return dense_stack(x, self.widths)
-
-
-class MLP(Backbone):
+class MLPBackbone(Backbone):
     """Sequences are averaged. Where the widths differ, each modality is first projected to a common one."""
 
+    hidden: Annotated[tuple[int, ...], "The hidden widths of mlp's networks, and of misa's heads."] = (64, 32)
+    code_width: Annotated[int, "The width of each invariant and specific code."] = 16
+
     def extract(self, inputs: Sequence[Modality], training: bool) -> Codes:
-        widths, vectors = (*self.config.hidden, self.config.code_width), [pooled(x) for x in inputs]
+        sizes, vectors = (self.hidden, self.code_width), [pooled(x) for x in inputs]
         if len({x.shape[-1] for x in vectors}) > 1:
-            vectors = [nn.Dense(widths[0], name=f"projection_{m}")(x) for m, x in enumerate(vectors)]
+            width = (*self.hidden, self.code_width)[0]
+            vectors = [nn.Dense(width, name=f"projection_{m}")(x) for m, x in enumerate(vectors)]
         stacked = jnp.stack(vectors)
-        return Codes(_MLP(widths, name="shared")(stacked), OnePerModality(widths, name="private")(stacked))
+        return Codes(MLP(*sizes, name="shared")(stacked), OnePerModality(*sizes, name="private")(stacked))
 
     def predict(self, codes: Codes, outputs: int, training: bool) -> Array:
-        joined = jnp.concatenate([*codes.invariant, *codes.specific], axis=-1)
-        return _MLP((*self.config.hidden, outputs), name="layers")(joined)
+        return MLP(self.hidden, outputs, name="layers")(jnp.hstack([*codes.invariant, *codes.specific]))
+
+
+class Encoded(MLPBackbone):
+    """Each modality first passes a copy of the user's encoder for it, if any. The complement has its own."""
+
+    def __init__(self, config: Mapping[str, Any], encoders: Sequence[nn.Module | None]) -> None:
+        super().__init__(config)
+        self._encoders = encoders
+
+    def extract(self, inputs: Sequence[Modality], training: bool) -> Codes:
+        features = list(inputs)
+        for m, encoder in enumerate(self._encoders):
+            if encoder is not None:
+                flags = {"training", "train"} & set(inspect.signature(encoder.__call__).parameters)  # type: ignore[operator]
+                features[m] = encoder.copy(name=f"encoder_{m}")(inputs[m], **dict.fromkeys(flags, training))
+        return super().extract(features, training)

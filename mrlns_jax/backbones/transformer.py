@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Sequence
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import flax.linen as nn
@@ -11,18 +12,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from mrlns_jax.attention import attend
-from mrlns_jax.layers import Affine, Keys, Uniform, drop, standardised
-
-Tree = Any
+from fit_jax.nn.attention import attend, standardised
+from fit_jax.nn.functions import drop
+from fit_jax.nn.kernels import map_over
+from fit_jax.nn.layers import Keys
+from mrlns_jax.networks.layers import Linear
+from sweep_jax.runs import Tree
 
 _LAYERS = 4
-# Rows, columns and the sum of both for the Xavier bound, in widths. Query, key and value count as one matrix.
-_MATRICES = dict.fromkeys(("query", "key", "value"), (1, 1, 4)) | {
-    "out": (1, 1, 2),
-    "up": (1, 4, 5),
-    "down": (4, 1, 5),
-}
+# Rows and columns, in widths.
+_MATRICES = dict.fromkeys(("query", "key", "value", "out"), (1, 1)) | {"up": (1, 4), "down": (4, 1)}
 
 
 class Job(NamedTuple):
@@ -34,7 +33,7 @@ class Job(NamedTuple):
 
 
 def embedded(x: Array) -> Array:
-    """√w·x_t + [sin tω; cos tω] for t from 1. A frame whose first channel is exactly 0 gets no position."""
+    """Returns √w·x_t + [sin tω; cos tω] for t from 1. A frame whose first channel is 0 gets no position."""
     steps, width = x.shape[1:]
     angles = np.arange(1, steps + 1)[:, None] * 10_000 ** -np.linspace(0, 1, width // 2)
     positions = np.hstack([np.sin(angles), np.cos(angles)]).astype(np.float32)
@@ -42,7 +41,7 @@ def embedded(x: Array) -> Array:
 
 
 def transform(job: Job, weights: Tree, keys: Array | None, heads: int, embedding_dropout: float) -> Array:
-    """Four pre-norm layers and a norm. Query i sees key j if j ≤ i + |Tk − Tq|, and padding is not masked.
+    """Applies four pre-norm layers and a norm. Query i sees key j, even padding, if j ≤ i + |Tk − Tq|.
 
     Without a source it attends to itself, and returns the last step alone, B×w.
     """
@@ -56,7 +55,7 @@ def transform(job: Job, weights: Tree, keys: Array | None, heads: int, embedding
     visible = jnp.asarray(np.arange(sources) <= np.arange(steps)[:, None] + abs(sources - steps))
 
     def layer(x: Array, own: Tree, first: int = 0) -> tuple[Array, None]:
-        """The outputs from step `first` on."""
+        """Returns the outputs from step `first` on."""
         (w, key), normed = own, standardised(x)
         inputs = zip(("query", "key", "value"), (normed[:, first:], *(others or [normed] * 2)), strict=True)
         query, known, value = (w[name](w["norm"][0] * stream + w["norm"][1]) for name, stream in inputs)
@@ -65,47 +64,44 @@ def transform(job: Job, weights: Tree, keys: Array | None, heads: int, embedding
         return x + w["down"](nn.relu(w["up"](normed))), None
 
     # Computing a layer again for its gradient is faster on a CPU than storing its attention weights.
-    again, layers = (
-        jax.checkpoint(layer, prevent_cse=False),
-        (weights["layers"], None if keys is None else keys[:_LAYERS]),
-    )
+    recomputed = jax.checkpoint(layer, prevent_cse=False)
+    layers = weights["layers"], None if keys is None else keys[:_LAYERS]
     if job.source is None and steps > 1:
-        x = jax.lax.scan(again, x, jax.tree.map(lambda leaf: leaf[:-1], layers))[0]
+        x = jax.lax.scan(recomputed, x, jax.tree.map(lambda leaf: leaf[:-1], layers))[0]
         x = layer(x, jax.tree.map(lambda leaf: leaf[-1], layers), steps - 1)[0]
     else:
-        x = jax.lax.scan(again, x, layers)[0]
+        x = jax.lax.scan(recomputed, x, layers)[0]
     return weights["norm"][0] * standardised(x[:, 0] if job.source is None else x) + weights["norm"][1]
 
 
 class _Weights(nn.Module):
-    """Of `count` transformers, stacked."""
+    """Holds the weights of `count` transformers, stacked."""
 
     @nn.compact
     def __call__(self, count: int, width: int) -> Tree:
-        def filled(name: str, value: float, *shape: int) -> Array:
-            return self.param(name, nn.initializers.constant(value), (count, *shape), jnp.float32)
-
         def norm(name: str, *shape: int) -> tuple[Array, Array]:
-            return filled(f"{name}_scale", 1, *shape), filled(f"{name}_bias", 0, *shape)
+            scale = self.param(f"{name}_scale", nn.initializers.ones, (count, *shape), jnp.float32)
+            return scale, self.param(f"{name}_bias", nn.initializers.zeros, (count, *shape), jnp.float32)
 
         layers: dict[str, Any] = {name: norm(name, _LAYERS, width) for name in ("norm", "second_norm")}
-        for name, (rows, columns, fans) in _MATRICES.items():
-            shape, bound = (count, _LAYERS, rows * width, columns * width), math.sqrt(6 / (fans * width))
-            layers[name] = Affine(
-                Uniform(name=name)(shape, bound), filled(f"{name}_bias", 0, _LAYERS, shape[-1])
-            )
+        for name, (rows, columns) in _MATRICES.items():
+            # For Xavier's bound, the query, key and value count as one matrix.
+            fans = width * (4 if name in ("query", "key", "value") else rows + columns)
+            linear = Linear(columns * width, bound=math.sqrt(6 / fans), zero_bias=True, name=name)
+            layers[name] = linear.weights(rows * width, stack=(count, _LAYERS))
         return {"layers": layers, "norm": norm("last_norm", width)}
 
 
-def transformers(jobs: Sequence[Job], heads: int, embedding_dropout: float) -> list[Array]:
-    """A new transformer on each job. Those of one shape run in a loop, so that they are compiled once."""
-    alike = defaultdict(list)
+def transformers(name: str, jobs: Sequence[Job], heads: int, embedding_dropout: float) -> list[Array]:
+    """Runs a new transformer on each job. Those of one shape run together, and are compiled once."""
+    weights, by_shape = _Weights(name=name)(len(jobs), jobs[0].x.shape[-1]), defaultdict(list)
     outputs: dict[int, Array] = {}
     for index, job in enumerate(jobs):
-        alike[job.x.shape, getattr(job.source, "shape", None)].append(index)
-    for members in alike.values():
+        by_shape[job.x.shape, getattr(job.source, "shape", None)].append(index)
+    for members in by_shape.values():
         stacked = jax.tree.map(lambda *leaves: jnp.array(leaves), *(jobs[index] for index in members))
-        work = stacked, _Weights()(len(members), stacked.x.shape[-1]), Keys()(len(members), _LAYERS + 3)
-        results = jax.lax.map(lambda one: transform(*one, heads, embedding_dropout), work)  # type: ignore[call-arg]
+        own = weights if len(by_shape) == 1 else jax.tree.map(itemgetter(np.array(members)), weights)
+        work = stacked, own, Keys()(len(members), _LAYERS + 3)
+        results = map_over(lambda one: transform(*one, heads, embedding_dropout), work)  # type: ignore[call-arg]
         outputs |= dict(zip(members, results, strict=True))
     return [outputs[index] for index in range(len(jobs))]

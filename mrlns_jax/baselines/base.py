@@ -1,16 +1,28 @@
-"""A model without invariant and specific codes."""
+"""What the library asks of a model without invariant and specific codes."""
 
-from collections.abc import Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
 
-from mrlns_jax.backbones.base import Backbone, Codes
-from mrlns_jax.frames import Modality, as_frames
+from jax import Array
+
+from fit_jax.frames import Frames
+from fit_jax.settings import Configurable
+from mrlns_jax.backbones.base import Prediction, mean_error
+from mrlns_jax.losses import Task
+from mrlns_jax.training.recipe import Recipe
 
 
-class Baseline(Backbone):
-    """`predict` and `loss` find the inputs in `codes.extra`, as `Frames`. MRLNS does not attach to it."""
+class Baseline(Configurable, ABC):
+    """A fusion model. `predict` and `loss` create their layers inline, as those of a `Backbone` do."""
 
-    needs_three = True
-    needs_alignment = False
+    recipe = Recipe()
+    needs_three = True  # The inputs must be text, audio and vision, in that order.
+    needs_alignment = False  # It was designed for modalities that are aligned to the words.
 
-    def extract(self, inputs: Sequence[Modality], training: bool) -> Codes:
-        return Codes((), (), [as_frames(x) for x in inputs])
+    @abstractmethod
+    def predict(self, inputs: Sequence[Frames], outputs: int, training: bool) -> Array | Prediction:
+        """Returns B×`outputs` values or logits. A vector arrives as a sequence of one frame."""
+
+    def loss(self, prediction: Prediction, labels: Array, task: Task) -> Array | Mapping[str, Array]:
+        """Returns a scalar, or named scalars to be added. The default is L_pred."""
+        return mean_error(prediction.outputs, labels, task)

@@ -7,40 +7,43 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jax import Array
 
-from mrlns_jax.backbones.base import Codes
+from fit_jax.frames import Frames
 from mrlns_jax.baselines.base import Baseline
 from mrlns_jax.baselines.mfn import Memory, previous, recurrent_states, summary
-from mrlns_jax.frames import word_aligned
-from mrlns_jax.layers import dense, mlp
-from mrlns_jax.recipe import Recipe
+from mrlns_jax.networks.layers import Linear, LinearMLP
+from mrlns_jax.networks.modalities import NAMES, word_aligned
+from mrlns_jax.training.recipe import Recipe
 
 _EDGES = 3 * 2 + 6 + 7
 
 
 def _fused(unimodal: list[Array], mask: Array) -> Array:
-    """The output vertex. Its parents are the unimodal, the bimodal and the trimodal vertices."""
+    """Returns the output vertex. Its parents are the unimodal, the bimodal and the trimodal vertices."""
 
-    def layers(parts: Sequence[Array]) -> Array:
-        return dense(dense(jnp.concatenate(parts, axis=-1), 100, mask), 64)
+    def layers(name: str, parts: Sequence[Array]) -> Array:
+        return Linear(64, name=f"{name}_output")(Linear(100, name=f"{name}_hidden")(jnp.dstack(parts), mask))
 
-    efficacies = iter(jnp.split(nn.sigmoid(dense(layers(unimodal), _EDGES)), _EDGES, axis=-1))
+    scores = Linear(_EDGES, name="efficacies")(layers("edges", unimodal))
+    efficacies = iter(jnp.split(nn.sigmoid(scores), _EDGES, axis=-1))
 
-    def vertex(parents: Sequence[Array]) -> Array:
-        return layers([parent * next(efficacies) for parent in parents])
+    def vertex(name: str, parents: Sequence[Array]) -> Array:
+        return layers(name, [parent * next(efficacies) for parent in parents])
 
-    lower = unimodal + [vertex(pair) for pair in itertools.combinations(unimodal, 2)]
-    return vertex([*lower, vertex(lower)])
+    pairs = itertools.combinations(range(3), 2)
+    lower = unimodal + [vertex(f"{NAMES[m]}_{NAMES[n]}", [unimodal[m], unimodal[n]]) for m, n in pairs]
+    return vertex("top", [*lower, vertex("trimodal", lower)])
 
 
 class GraphMFN(Baseline):
     recipe = Recipe(batch_size=32, learning_rate=2e-3, patience=8, weight_decay=0.005)
     needs_alignment = True
 
-    def predict(self, codes: Codes, outputs: int, training: bool) -> Array:
-        inputs = word_aligned(codes.extra)
+    def predict(self, inputs: Sequence[Frames], outputs: int, training: bool) -> Array:
+        inputs = word_aligned(inputs)
         states, sizes = recurrent_states(inputs, (256, 32, 256)), Memory(300, (32, 0), (128, 0.5), (64, 0.5))
         mask = inputs[0].mask
         unimodal = [
-            nn.relu(dense(jnp.concatenate([previous(h), h], axis=-1), h.shape[-1], mask)) for h, _ in states
+            nn.relu(Linear(h.shape[-1], name=name)(jnp.dstack([previous(h), h]), mask))
+            for name, (h, _) in zip(NAMES, states, strict=True)
         ]
-        return mlp(summary(states, _fused(unimodal, mask), mask, sizes), 256, 0, outputs)
+        return LinearMLP((256,), outputs, name="head")(summary(states, _fused(unimodal, mask), mask, sizes))

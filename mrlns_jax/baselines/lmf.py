@@ -1,4 +1,4 @@
-"""Low-rank Multimodal Fusion (Liu et al., 2018)."""
+"""Low-rank Multimodal Fusion (Liu et al., 2018): TFN with its fusion tensor factorised."""
 
 import math
 from collections.abc import Sequence
@@ -7,16 +7,16 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jax import Array
 
-from mrlns_jax.backbones.base import Codes
+from fit_jax.frames import Frames
 from mrlns_jax.baselines.base import Baseline
 from mrlns_jax.baselines.tfn import encodings
-from mrlns_jax.recipe import Recipe
+from mrlns_jax.training.recipe import Recipe
 
 _RANK = 3
 
 
 class LowRankFusion(nn.Module):
-    """ŷ = b + Σ_r a_r Π_m ⟨F_mr, h_m⟩."""
+    """Computes ŷ = b + Σ_r a_r Π_m ⟨F_mr, h_m⟩."""
 
     outputs: int
 
@@ -36,5 +36,5 @@ class LowRankFusion(nn.Module):
 class LMF(Baseline):
     recipe = Recipe(batch_size=64, learning_rate=1e-3, patience=8, weight_decay=0.005)
 
-    def predict(self, codes: Codes, outputs: int, training: bool) -> Array:
-        return LowRankFusion(outputs)(encodings(codes.extra, (64, 16, 128), training))
+    def predict(self, inputs: Sequence[Frames], outputs: int, training: bool) -> Array:
+        return LowRankFusion(outputs, name="fusion")(encodings(inputs, (64, 16, 128), training))

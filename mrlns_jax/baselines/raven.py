@@ -1,21 +1,24 @@
-"""Recurrent Attended Variation Embedding Network (Wang et al., 2019), in its paper's form."""
+"""Recurrent Attended Variation Embedding Network (Wang et al., 2019): audio and vision shift each word."""
+
+from collections.abc import Sequence
 
 import flax.linen as nn
 import jax.numpy as jnp
 from jax import Array
 
-from mrlns_jax.backbones.base import Codes
+from fit_jax.frames import Frames
+from fit_jax.nn.layers import dropout
 from mrlns_jax.baselines.base import Baseline
-from mrlns_jax.frames import Frames, resampled
-from mrlns_jax.layers import batch_norm, dense, dropout, safe_norm
-from mrlns_jax.recipe import Recipe
-from mrlns_jax.recurrent import final_state
+from mrlns_jax.networks.layers import BatchNorm, Linear, safe_norm
+from mrlns_jax.networks.modalities import NAMES, resampled
+from mrlns_jax.networks.recurrent import final_state
+from mrlns_jax.training.recipe import Recipe
 
 _MOST_FRAMES = 20  # of one word
 
 
 def frames_by_word(x: Frames, text: Frames) -> Frames:
-    """A sequence for each of the B·T words: an equal share of its clip's frames, and none for padding."""
+    """Gives each of the B·T words an equal share of its clip's frames, and padding none."""
     count, words = text.values.shape[:2]
     most = min(_MOST_FRAMES, -(-x.values.shape[1] // words))
     share = jnp.minimum(most, -(-x.lengths // jnp.maximum(text.lengths, 1)))
@@ -26,7 +29,7 @@ def frames_by_word(x: Frames, text: Frames) -> Frames:
 
 
 def shifted(words: Array, shift: Array) -> Array:
-    """e + min(0.2·‖e‖/‖δ‖, 1)·δ."""
+    """Returns e + min(0.2·‖e‖/‖δ‖, 1)·δ."""
     return words + jnp.minimum(0.2 * safe_norm(words) / safe_norm(shift), 1)[..., None] * shift
 
 
@@ -34,16 +37,15 @@ class RAVEN(Baseline):
     recipe = Recipe(batch_size=20, learning_rate=1e-3, patience=8)
     needs_alignment = True
 
-    def predict(self, codes: Codes, outputs: int, training: bool) -> Array:
-        text, audio, vision = codes.extra
-        audio, vision = frames_by_word(audio, text), frames_by_word(vision, text)
-        words, gated = text.values, []
-        for values, lengths in (
-            Frames(batch_norm(audio.values, training, audio.mask), audio.lengths),
-            vision,
-        ):
-            state = final_state(Frames(dense(dropout(values, 0.2), 150), lengths), 150)
-            state = state.reshape(*words.shape[:2], -1)
-            gated.append(nn.sigmoid(dense(jnp.concatenate([state, words], axis=-1), 1)) * state)
-        words = shifted(words, dense(jnp.concatenate(gated, axis=-1), words.shape[-1]))
-        return dense(final_state(Frames(dropout(words, 0.2), text.lengths), 300), outputs)
+    def predict(self, inputs: Sequence[Frames], outputs: int, training: bool) -> Array:
+        text, words, gated = inputs[0], inputs[0].values, []
+        for name, frames in zip(NAMES[1:], inputs[1:], strict=True):
+            x = frames_by_word(frames, text)
+            values, real = x.values, jnp.broadcast_to(x.mask, x.values.shape)
+            if name == "audio":
+                values = BatchNorm(not training, name="audio_norm")(values, mask=real)
+            x = Frames(Linear(150, name=f"{name}_projection")(dropout(values, 0.2)), x.lengths)
+            state = final_state(f"{name}_lstm", x, 150).reshape(*words.shape[:2], -1)
+            gated.append(nn.sigmoid(Linear(1, name=f"{name}_gate")(jnp.dstack([state, words]))) * state)
+        words = dropout(shifted(words, Linear(words.shape[-1], name="shift")(jnp.dstack(gated))), 0.2)
+        return Linear(outputs, name="head")(final_state("text_lstm", Frames(words, text.lengths), 300))

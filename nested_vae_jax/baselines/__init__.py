@@ -1,1 +1,1 @@
-"""The rivals and controls of NestedVAE. Each file has a pure loss and the model that trains with it."""
+"""The baselines and controls of NestedVAE. Each file has a pure loss and the model that trains with it."""

@@ -1,12 +1,15 @@
 """Ada-GVAE (Locatello et al., 2020)."""
 
+from typing import Annotated
+
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
+from nested_vae_jax.baselines.base import PlainVAE
 from nested_vae_jax.baselines.beta_vae import beta_vae_loss
 from nested_vae_jax.losses import gaussian_kl, paired, sample
-from nested_vae_jax.model import Model, Terms, Tree
+from nested_vae_jax.model import Losses, Tree
 
 
 def ada_gvae_posteriors(mean: ArrayLike, log_variance: ArrayLike) -> tuple[Array, Array]:
@@ -34,12 +37,12 @@ def ada_gvae_loss(
     return beta_vae_loss(reconstruction, *ada_gvae_posteriors(mean, log_variance), beta)
 
 
-class AdaGVAE(Model):
-    def loss(
-        self, params: Tree, state: Tree, x: Array, group: Array, key: Array, step: Array
-    ) -> tuple[Array, Terms, Tree]:
+class AdaGVAE(PlainVAE):
+    ada_beta: Annotated[float, "The weight of the KL divergence."] = 1.0
+
+    def loss(self, params: Tree, state: Tree, x: Array, group: Array, key: Array, step: Array) -> Losses:
         posteriors = self.gaussian(params, "encoder", x, 2)
         averaged = ada_gvae_posteriors(*posteriors)
         errors = self.errors(params, sample(key, *averaged), x)
         terms = {"reconstruction": errors.mean(), "kl": gaussian_kl(*averaged).mean()}
-        return ada_gvae_loss(errors, *posteriors, self.config.ada_beta), terms, state
+        return ada_gvae_loss(errors, *posteriors, self.ada_beta), terms, state

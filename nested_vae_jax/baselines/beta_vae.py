@@ -1,10 +1,12 @@
 """β-VAE (Higgins et al., 2017)."""
 
+from typing import Annotated
+
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from nested_vae_jax.baselines.unpaired import Unpaired
+from nested_vae_jax.baselines.base import Unpaired
 from nested_vae_jax.losses import beta_schedule, gaussian_kl, same_shape
 
 
@@ -21,6 +23,8 @@ def beta_vae_loss(
 
 
 class BetaVAE(Unpaired):
+    beta_vae_beta: Annotated[float, "The peak weight of the KL divergence."] = 4.0
+
     def regulariser(self, key: Array, step: Array, mean: Array, log_variance: Array, z: Array) -> Array:
-        beta = beta_schedule(step, self.problem.steps, self.config.beta_vae_beta)
+        beta = beta_schedule(step, self.steps, self.beta_vae_beta)
         return beta_vae_loss(jnp.zeros(len(mean)), mean, log_variance, beta)

@@ -1,5 +1,7 @@
 """The control that learns from the same pairs with no decoder: InfoNCE (van den Oord et al., 2018)."""
 
+from typing import Annotated
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -9,7 +11,7 @@ from jax.typing import ArrayLike
 
 from nested_vae_jax.denoising import Denoising
 from nested_vae_jax.losses import paired
-from nested_vae_jax.model import Terms, Tree
+from nested_vae_jax.model import Losses, SharedWidth, Tree
 
 
 def _unit(codes: Array) -> Array:
@@ -33,29 +35,27 @@ def contrastive_loss(
     logits = unit @ unit.T / temperature
     partner = jnp.roll(jnp.eye(2 * pairs, dtype=bool), pairs, axis=1)
     candidates = partner | (groups[:, None] != groups)
-    return jnp.mean(
-        jax.nn.logsumexp(logits, axis=1, where=candidates) - jnp.sum(logits, axis=1, where=partner)
-    )
+    losses = jax.nn.logsumexp(logits, axis=1, where=candidates) - jnp.sum(logits, axis=1, where=partner)
+    return losses.mean()
 
 
 class Contrastive(Denoising):
     """The representation is the unit vector that the loss compares."""
 
+    shared_latent: SharedWidth = 8
+    temperature: Annotated[float, "The temperature τ.", "(0, inf)"] = 0.1
+    contrastive_dropout: Annotated[float, "The share of input values that is dropped.", "[0, 1)"] = 0.3
+    contrastive_weight_decay: Annotated[float, "AdamW's weight decay."] = 0.5
+
     def modules(self) -> dict[str, tuple[nn.Module, int | None]]:
-        return {"encoder": (self.networks.encoder(self.config.shared_latent), None)}
+        return {"encoder": (self.networks.encoder(self.shared_latent), None)}
 
     def optimizer(self) -> optax.GradientTransformation:
-        return self.adamw(self.config.contrastive_weight_decay)
+        return self.adamw(self.contrastive_weight_decay)
 
-    def loss(
-        self, params: Tree, state: Tree, x: Array, group: Array, key: Array, step: Array
-    ) -> tuple[Array, Terms, Tree]:
-        noisy, state = self.corrupted(state, x, key, step, self.config.contrastive_dropout)
-        return (
-            contrastive_loss(self.apply(params, "encoder", noisy, 2), group, self.config.temperature),
-            {},
-            state,
-        )
+    def loss(self, params: Tree, state: Tree, x: Array, group: Array, key: Array, step: Array) -> Losses:
+        noisy, state = self.noisy(state, x, key, step, self.contrastive_dropout)
+        return contrastive_loss(self.apply(params, "encoder", noisy, 2), group, self.temperature), {}, state
 
     def code(self, params: Tree, state: Tree, x: Array) -> Array:
         return _unit(self.apply(params, "encoder", self.standardised(state, x)))

@@ -1,11 +1,13 @@
 """DIP-VAE-I and DIP-VAE-II (Kumar et al., 2018)."""
 
+from typing import Annotated
+
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
+from nested_vae_jax.baselines.base import Unpaired
 from nested_vae_jax.baselines.beta_vae import beta_vae_loss
-from nested_vae_jax.baselines.unpaired import Unpaired
 
 
 def _covariance(mean: ArrayLike) -> Array:
@@ -50,12 +52,18 @@ def dip_vae_ii_loss(
 
 
 class DipVAEI(Unpaired):
+    dip_i_off_diagonal: Annotated[float, "λ_od, the weight of the covariances."] = 10.0
+    dip_i_diagonal: Annotated[float, "λ_d, the weight of the variances."] = 100.0
+
     def regulariser(self, key: Array, step: Array, mean: Array, log_variance: Array, z: Array) -> Array:
-        weights = self.config.dip_i_off_diagonal, self.config.dip_i_diagonal
+        weights = self.dip_i_off_diagonal, self.dip_i_diagonal
         return dip_vae_i_loss(jnp.zeros(len(mean)), mean, log_variance, *weights)
 
 
 class DipVAEII(Unpaired):
+    dip_ii_off_diagonal: Annotated[float, "λ_od, the weight of the covariances."] = 250.0
+    dip_ii_diagonal: Annotated[float, "λ_d, the weight of the variances."] = 250.0
+
     def regulariser(self, key: Array, step: Array, mean: Array, log_variance: Array, z: Array) -> Array:
-        weights = self.config.dip_ii_off_diagonal, self.config.dip_ii_diagonal
+        weights = self.dip_ii_off_diagonal, self.dip_ii_diagonal
         return dip_vae_ii_loss(jnp.zeros(len(mean)), mean, log_variance, *weights)

@@ -3,15 +3,15 @@
 The design is the paper's. The formulas and weights are our reconstruction, not checked against it.
 """
 
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from nested_vae_jax.baselines.split_code import SplitCode, halves
+from nested_vae_jax.baselines.base import SplitCode, halves
 from nested_vae_jax.losses import gaussian_kl, pair_errors, paired, sample
-from nested_vae_jax.model import Terms, Tree
+from nested_vae_jax.model import Losses, Tree
 
 _EPSILON = 1e-6
 
@@ -55,13 +55,15 @@ def hamaguchi_loss(
 
 
 class Hamaguchi(SplitCode):
-    def loss(
-        self, params: Tree, state: Tree, x: Array, group: Array, key: Array, step: Array
-    ) -> tuple[Array, Terms, Tree]:
-        config, posterior = self.config, self.gaussian(params, "encoder", x, 2)
+    hamaguchi_similarity: Annotated[float, "λ₁, the weight of the similarity loss."] = 1.0
+    hamaguchi_activation: Annotated[float, "λ₂, the weight of the activation loss."] = 1.0
+    hamaguchi_sparsity: Annotated[float, "ρ, the mean activation that is aimed at.", "[0, 1]"] = 0.5
+
+    def loss(self, params: Tree, state: Tree, x: Array, group: Array, key: Array, step: Array) -> Losses:
+        posterior = self.gaussian(params, "encoder", x, 2)
         (common_mean, specific_mean), (common_log_variance, specific_log_variance) = map(halves, posterior)
         errors = self.errors(params, sample(key, *posterior), x)
-        weights = config.hamaguchi_similarity, config.hamaguchi_activation, config.hamaguchi_sparsity
+        weights = self.hamaguchi_similarity, self.hamaguchi_activation, self.hamaguchi_sparsity
         posteriors = common_mean, common_log_variance, specific_mean, specific_log_variance
         terms = hamaguchi_loss(errors, *posteriors, *weights)._asdict()
         return terms.pop("total"), terms, state

@@ -1,23 +1,18 @@
 """InfoVAE (Zhao et al., 2019)."""
 
-from collections.abc import Callable
+from typing import Annotated, Literal
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
+from fit_jax.nn.functions import MMD_KERNELS, mean_discrepancy
+from nested_vae_jax.baselines.base import Unpaired
 from nested_vae_jax.baselines.beta_vae import beta_vae_loss
-from nested_vae_jax.baselines.unpaired import Unpaired
-from nested_vae_jax.config import Kernel
 from nested_vae_jax.losses import same_shape
 
-_SCALES = (0.1, 0.2, 0.5, 1, 2, 5, 10)
-_KERNELS: dict[str, Callable[[Array, int], ArrayLike]] = {
-    "zhao": lambda r, d: jnp.exp(-r / d**2),
-    "rbf": lambda r, d: jnp.exp(-r / (2 * d)),
-    "inverse_multiquadric": lambda r, d: sum(2 * d * s / (2 * d * s + r) for s in _SCALES),
-}
+Kernel = Literal["zhao", "rbf", "inverse_multiquadric"]
 
 
 def squared_mmd(
@@ -32,16 +27,9 @@ def squared_mmd(
     samples, prior = same_shape(samples=samples, prior=prior)
     if samples.ndim != 2 or len(samples) < 1 + unbiased:
         raise ValueError(f"samples must have shape B×d with B ≥ {1 + unbiased}, not {samples.shape}.")
-    if kernel not in _KERNELS:
-        raise ValueError(f"kernel must be one of {', '.join(_KERNELS)}, not {kernel!r}.")
-
-    def gram(a: Array, b: Array) -> ArrayLike:
-        squares = jnp.sum(a**2, axis=1)[:, None] + jnp.sum(b**2, axis=1) - 2 * a @ b.T
-        return _KERNELS[kernel](jnp.maximum(squares, 0), a.shape[1])
-
-    counted = ~jnp.eye(len(samples), dtype=bool) if unbiased else None
-    within = jnp.mean(gram(samples, samples) + gram(prior, prior), where=counted)
-    return within - 2 * jnp.mean(gram(samples, prior))
+    if kernel not in MMD_KERNELS:
+        raise ValueError(f"kernel must be one of {', '.join(MMD_KERNELS)}, not {kernel!r}.")
+    return mean_discrepancy(samples, prior, kernel, unbiased)
 
 
 def info_vae_loss(
@@ -66,7 +54,11 @@ def info_vae_loss(
 
 
 class InfoVAE(Unpaired):
+    info_alpha: Annotated[float, "InfoVAE's α.", "(-inf, 1]"] = 0.0
+    info_weight: Annotated[float, "InfoVAE's λ."] = 500.0
+    info_kernel: Annotated[Kernel, "The kernel of InfoVAE's MMD."] = "zhao"
+
     def regulariser(self, key: Array, step: Array, mean: Array, log_variance: Array, z: Array) -> Array:
-        config, prior = self.config, jax.random.normal(key, z.shape)
-        settings = config.info_alpha, config.info_weight, config.info_kernel
+        prior = jax.random.normal(key, z.shape)
+        settings = self.info_alpha, self.info_weight, self.info_kernel
         return info_vae_loss(jnp.zeros(len(z)), mean, log_variance, z, prior, *settings)

@@ -1,6 +1,6 @@
 """Disentangling by adversarial training (Mathieu et al., 2016). The discriminator is told the group."""
 
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import flax.linen as nn
 import jax
@@ -9,9 +9,9 @@ import optax
 from jax import Array
 from jax.typing import ArrayLike
 
-from nested_vae_jax.baselines.split_code import SplitCode, halves
+from nested_vae_jax.baselines.base import SplitCode, halves
 from nested_vae_jax.losses import gaussian_kl, paired, same_shape, sample
-from nested_vae_jax.model import Terms, Tree
+from nested_vae_jax.model import Losses, Tree
 
 _REAL = 0.95
 
@@ -43,22 +43,19 @@ def mathieu_loss(
     cross-entropy, with target 0.95, of the discriminator's `fake_logits` (2×B) for decodings that mix
     unrelated inputs. The style's posterior is 2×B×d.
     """
-    inputs, reconstructions, swapped = same_shape(
-        inputs=inputs, reconstructions=reconstructions, swapped=swapped
-    )
+    inputs, decoded, swapped = same_shape(inputs=inputs, reconstructions=reconstructions, swapped=swapped)
     style = paired(style_mean=style_mean, style_log_variance=style_log_variance)
-    errors = jnp.square(reconstructions - inputs).reshape(*inputs.shape[:2], -1).mean(axis=-1)
+    errors = jnp.square(decoded - inputs).reshape(*inputs.shape[:2], -1).mean(axis=-1)
     errors, logits, kl = same_shape(inputs=errors, fake_logits=fake_logits, style_mean=gaussian_kl(*style))
     reconstruction, swap = errors.mean(), jnp.mean((swapped - inputs) ** 2)
     adversarial = optax.sigmoid_binary_cross_entropy(logits, _REAL).mean()
     regularisers = adversarial_weight * adversarial + kl_weight / inputs[0, 0].size * kl.mean()
-    return MathieuLoss(
-        0.5 * reconstruction + swap + regularisers, reconstruction, swap, adversarial, kl.mean()
-    )
+    total = 0.5 * reconstruction + swap + regularisers
+    return MathieuLoss(total, reconstruction, swap, adversarial, kl.mean())
 
 
 def mathieu_discriminator_loss(real_logits: ArrayLike, fake_logits: ArrayLike) -> Array:
-    """The mean cross-entropy on real inputs (target 0.95) plus that on generated ones (target 0)."""
+    """Returns the mean cross-entropy on real inputs (target 0.95) plus that on generated ones (target 0)."""
     real, fake = same_shape(real_logits=real_logits, fake_logits=fake_logits)
     return jnp.mean(optax.sigmoid_binary_cross_entropy(real, _REAL) + jax.nn.softplus(fake))
 
@@ -70,12 +67,15 @@ class Mathieu(SplitCode):
     pair is a member of the next pair in the batch, which was drawn independently.
     """
 
+    mathieu_adversarial: Annotated[float, "The weight of the adversarial loss."] = 0.01
+    mathieu_kl: Annotated[float, "The weight of the style's KL, before it is divided by the pixels."] = 0.6
+
+    counts_groups = True
+
     def modules(self) -> dict[str, tuple[nn.Module, int | None]]:
         return super().modules() | {"discriminator": (self.networks.encoder(self.problem.groups), None)}
 
-    def loss(
-        self, params: Tree, state: Tree, x: Array, group: Array, key: Array, step: Array
-    ) -> tuple[Array, Terms, Tree]:
+    def loss(self, params: Tree, state: Tree, x: Array, group: Array, key: Array, step: Array) -> Losses:
         mean, log_variance = self.gaussian(params, "encoder", x, 2)
         (content, style_mean), style_log_variance = halves(mean), halves(log_variance)[1]
         style = sample(key, style_mean, style_log_variance)
@@ -91,16 +91,10 @@ class Mathieu(SplitCode):
 
         real = 2 * x - 1 if bounded else x
         fake, fake_group = generate(jnp.roll(content, 1, axis=1)), jnp.roll(group, 1)
-        terms = mathieu_loss(
-            real,
-            generate(content),
-            generate(content[::-1]),
-            judge(jax.lax.stop_gradient(params), fake, fake_group),
-            style_mean,
-            style_log_variance,
-            self.config.mathieu_adversarial,
-            self.config.mathieu_kl,
-        )._asdict()
+        decoded = generate(content), generate(content[::-1])
+        fake_logits = judge(jax.lax.stop_gradient(params), fake, fake_group)
+        weights = self.mathieu_adversarial, self.mathieu_kl
+        terms = mathieu_loss(real, *decoded, fake_logits, style_mean, style_log_variance, *weights)._asdict()
         terms["discriminator"] = mathieu_discriminator_loss(
             judge(params, real, group), judge(params, jax.lax.stop_gradient(fake), fake_group)
         )

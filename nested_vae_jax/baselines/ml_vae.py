@@ -5,9 +5,9 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from nested_vae_jax.baselines.split_code import SplitCode, halves
+from nested_vae_jax.baselines.base import SplitCode, halves
 from nested_vae_jax.losses import gaussian_kl, pair_errors, paired, same_shape, sample
-from nested_vae_jax.model import Terms, Tree
+from nested_vae_jax.model import Losses, Tree
 
 
 def gaussian_product(mean: ArrayLike, log_variance: ArrayLike) -> tuple[Array, Array]:
@@ -36,15 +36,11 @@ def ml_vae_loss(
 
 
 class MLVAE(SplitCode):
-    def loss(
-        self, params: Tree, state: Tree, x: Array, group: Array, key: Array, step: Array
-    ) -> tuple[Array, Terms, Tree]:
+    def loss(self, params: Tree, state: Tree, x: Array, group: Array, key: Array, step: Array) -> Losses:
         content, style = zip(*map(halves, self.gaussian(params, "encoder", x, 2)), strict=True)
         product = gaussian_product(*content)
-        mean, log_variance = (
-            jnp.concatenate([jnp.stack([shared, shared]), own], axis=-1)
-            for shared, own in zip(product, style, strict=True)
-        )
+        mean = jnp.dstack([jnp.stack([product[0]] * 2), style[0]])
+        log_variance = jnp.dstack([jnp.stack([product[1]] * 2), style[1]])
         errors = self.errors(params, sample(key, mean, log_variance), x)
         terms = {
             "reconstruction": errors.sum(axis=0).mean(),

@@ -1,5 +1,6 @@
 import io
 import os
+import shlex
 import signal
 import struct
 import subprocess
@@ -32,7 +33,7 @@ class Shell:
         self._capsys = capsys
 
     def __call__(self, command, status=0):
-        name, *arguments = command.split()
+        name, *arguments = shlex.split(command)
         self._capsys.readouterr()
         found = driver.run({"mrlns": MRLNS, "nested-vae": NESTED_VAE}[name], ["--workdir=run", *arguments])
         self.out, self.err = self._capsys.readouterr()
@@ -51,6 +52,12 @@ class Shell:
             .set_index(["method", "seed", "setting", "metric"])
             .value.sort_index()
         )
+
+    def has_the_released_metrics(self, experiment):
+        """The run folders in tests/released hold those of the other experiments."""
+        lines = (Path(__file__).parents[1] / "released" / "metrics.txt").read_text().splitlines()
+        names = next(line.split()[1:] for line in lines if line.startswith(f"{experiment} "))
+        return set(names) <= set(self.results().index.unique("metric"))
 
     def means(self, folder="run"):
         return self.results(folder).groupby(["method", "metric"]).mean()

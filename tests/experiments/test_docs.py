@@ -1,5 +1,6 @@
 import pickle
 import re
+import shlex
 from pathlib import Path
 
 import numpy as np
@@ -22,12 +23,14 @@ COMMANDS = re.findall(r"^((?:mrlns|nested-vae) --[^#\n]*)", TEXT.replace("\\\n",
 def test_the_assertions_of_each_python_snippet_hold(index, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert "assert " in SNIPPETS[index]
+    if "import scanpy" in SNIPPETS[index]:
+        pytest.importorskip("scanpy")
     exec(SNIPPETS[index], {})
 
 
 @pytest.mark.parametrize("command", [command for command in COMMANDS if "--experiment" in command])
 def test_each_command_has_valid_flags(command):
-    name, *arguments = command.split()
+    name, *arguments = shlex.split(command)
     binary = {"mrlns": MRLNS, "nested-vae": NESTED_VAE}[name]
     assert (
         f"--experiment={flags.resolve(binary, flags.parse(binary, arguments).given).experiment}" in arguments
@@ -42,6 +45,7 @@ def write_stand_ins(real_data):
         "adult": "adult",
         "utkface64.tar.gz": "utkface/utkface64.tar.gz",
     }
+    real |= {name: f"tables/{name}" for name in ("mice.csv.gz", "reviews.csv.gz")}
     real |= {"mosi_utterance.npz": "mosi/mosi_utterance.npz", "uci_mfeat.npz": "mfeat/uci_mfeat.npz"}
     for name, target in (real | {"label.csv": "mosi/label.csv", "sdk": "mosi"}).items():
         Path(name).symlink_to(real_data / target)
@@ -62,7 +66,7 @@ def write_stand_ins(real_data):
 
 @pytest.mark.slow
 def test_each_command_runs_at_a_small_size(shell, real_data, tiny_bert):
-    """With one seed, one epoch and its last method. They run in order, as some apply another's model."""
+    """With one seed, one epoch and one method. They run in order, as some apply another's model."""
     write_stand_ins(real_data)
     small = {
         "train_rows": 64,
@@ -73,7 +77,7 @@ def test_each_command_runs_at_a_small_size(shell, real_data, tiny_bert):
         "hidden": 4,
     }
     for index, command in enumerate(COMMANDS):
-        name, *arguments = command.split()
+        name, *arguments = shlex.split(command)
         binary = {"mrlns": MRLNS, "nested-vae": NESTED_VAE}[name]
         parsed = flags.parse(binary, arguments)
         if parsed.mode == "predict":
@@ -81,7 +85,8 @@ def test_each_command_runs_at_a_small_size(shell, real_data, tiny_bert):
             continue
         values, folder = flags.resolve(binary, parsed.given).values, parsed.workdir or index
         changes = {key: value for key, value in small.items() if key in values}
-        changes |= {"seeds": 1, "epochs": 1, "methods": values["methods"][-1], "workdir": folder}
-        changes |= {"backbone": "mlp"} if "backbone" in values else {}
+        on_dmd_or_misa = values.get("backbone", "mlp") != "mlp" and "mrlns" in values["methods"]
+        method = "mrlns" if on_dmd_or_misa else values["methods"][-1]
+        changes |= {"seeds": 1, "epochs": 1, "methods": method, "workdir": folder}
         shell(" ".join([command, *(f"--{key}={value}" for key, value in changes.items())]))
         assert len(shell.results(folder)), command

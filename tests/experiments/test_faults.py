@@ -62,6 +62,7 @@ def kill_in_each_phase(start, command, rng):
     assert start(command).status() == 0
 
 
+@pytest.mark.slow
 def test_a_command_killed_in_each_phase_finishes_as_an_unbroken_one(start, rows_file):
     assert start(f"{MRLNS} --workdir=unbroken").status() == 0
     kill_in_each_phase(start, MRLNS, random.Random(0))
@@ -73,7 +74,9 @@ def test_a_command_killed_in_each_phase_finishes_as_an_unbroken_one(start, rows_
     assert "%|" not in again.text
     assert start(f"{MRLNS} --methods=pns --seeds=4").status() == 0
     assert trained.items() < contents("run", "checkpoints/*/**/*").items()
-    assert pd.read_csv("run/results.csv").groupby("method").seed.nunique().tolist() == [4, 4, 4]
+    assert pd.read_csv("run/results.csv").groupby("method").seed.nunique().to_dict() == dict.fromkeys(
+        ["net", "aux", "pns", "constant", "linear", "late", "trees"], 4
+    )
 
 
 @pytest.mark.slow
@@ -86,6 +89,7 @@ def test_twenty_kills(command, rounds, start, rows_file):
         shutil.rmtree("run")
 
 
+@pytest.mark.slow
 def test_signals_save_and_every_fault_on_the_way_to_the_end_loses_nothing(start, shell, rows_file):
     def saved():
         return sorted(
@@ -140,6 +144,7 @@ def test_signals_save_and_every_fault_on_the_way_to_the_end_loses_nothing(start,
     )
 
 
+@pytest.mark.slow
 def test_one_diverged_seed_is_named_and_left_out_of_the_means_with_the_count_shown(start, rows_file):
     """A planted fault makes one seed's weights NaN."""
     Path("sitecustomize.py").write_text(
@@ -153,7 +158,7 @@ def test_one_diverged_seed_is_named_and_left_out_of_the_means_with_the_count_sho
     process = start(f"{MRLNS} --methods=net --epochs=2", PYTHONPATH=".")
     assert process.status() == 1
     assert "run net/seed=1/all diverged at step 0" in process.text
-    scores = pd.read_csv("run/results.csv").query("metric == 'accuracy'")
+    scores = pd.read_csv("run/results.csv").query("method == 'net' and metric == 'accuracy'")
     assert scores.seed.tolist() == [0, 2]
     row = f"| net | 2 | {scores.value.mean():.3f} ± {scores.value.std():.3f} |"
     assert row in " ".join(Path("run/summary.md").read_text("utf-8").split())
@@ -189,7 +194,9 @@ def test_what_cannot_fit_under_a_memory_cap_is_refused_before_it_is_allocated(ca
         command, words = "nested-vae --experiment=custom --data=d", "vast.png, of 169,000,000 pixels, needs"
     process = start(command, memory_bytes=CAP)
     assert process.status() == 2, process.text
-    assert pd.Series(process.text.splitlines()).str.contains(f"{words}.* there is 1.5 GB").tolist() == [True]
+    started, *lines = process.text.splitlines()
+    assert started == f"{command.split()[0]}: starting"
+    assert pd.Series(lines).str.contains(f"{words}.* there is 1.5 GB").tolist() == [True]
     assert not Path("run").exists()
 
 

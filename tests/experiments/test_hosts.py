@@ -5,8 +5,11 @@ import signal
 import socket
 from pathlib import Path
 
+import jax
 import pandas as pd
 import pytest
+
+from experiments.harness.cluster import Placement
 
 COMMAND = (
     "mrlns --experiment=custom --data=rows.npz --modalities=a,b --methods=mrlns --hidden=4 --seeds=3 "
@@ -69,6 +72,35 @@ def test_a_host_with_other_settings_is_named_and_ends_the_job(start, rows_file):
     assert first.status() == 2
     assert "another host has stopped" in first.text
     assert not Path("run").exists()
+
+
+@pytest.fixture
+def joined(monkeypatch):
+    """Returns the arguments with which a placement would join the other hosts. Nothing connects."""
+    found = {}
+    monkeypatch.setattr(jax.distributed, "initialize", lambda *_, **arguments: found.update(arguments))
+    monkeypatch.setattr(jax.config, "update", lambda *_: None)
+    return lambda **flags: Placement(**flags).join() and found
+
+
+@pytest.mark.parametrize(("tasks", "devices"), [("2", []), ("8", None)])
+def test_a_slurm_task_that_has_a_host_to_itself_keeps_all_of_its_gpus(tasks, devices, joined, monkeypatch):
+    """An empty list hides no GPU, and with None JAX gives each task the one of its local number."""
+    for name, value in {"STEP_NODELIST": "node[1-2]", "STEP_NUM_NODES": "2", "NTASKS": tasks}.items():
+        monkeypatch.setenv(f"SLURM_{name}", value)
+    assert joined(cluster="slurm")["local_device_ids"] == devices
+
+
+@pytest.mark.parametrize(
+    ("host", "address", "binds"),
+    [("node1", "127.0.1.1", False), ("node1", "192.0.2.1", True), ("localhost", "127.0.0.1", True)],
+)
+def test_the_coordinator_does_not_bind_to_a_name_that_only_its_own_host_reaches(
+    host, address, binds, joined, monkeypatch
+):
+    monkeypatch.setattr(socket, "gethostbyname", lambda _: address)
+    found = joined(coordinator=f"{host}:8476", processes=2, process_id=0)
+    assert found["coordinator_bind_address"] == (f"{host}:8476" if binds else None)
 
 
 @pytest.mark.parametrize(

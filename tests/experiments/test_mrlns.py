@@ -1,11 +1,20 @@
 import json
 from pathlib import Path
 
+import dcor
 import numpy as np
 import pandas as pd
 import pytest
 
+from experiments.harness import flags
+from experiments.harness.record import Record
+from experiments.mrlns.settings import BINARY
+from experiments.mrlns.synthetic import Synthetic
 from experiments.readers import labelled
+from fit_jax.plan import Plan
+from mrlns_jax import synthetic_data
+from mrlns_jax.methods import network
+from mrlns_jax.target import Target
 
 CUSTOM = (
     "mrlns --experiment=custom --data=d.npz --modalities=a,b --seeds=1 --hidden=16 "
@@ -34,13 +43,14 @@ def test_planted_classes_are_learned_from_unscaled_features(label, shell):
     assert means["mrlns", "accuracy"] == means["linear", "accuracy"] == 1
 
 
+@pytest.mark.slow
 def test_planted_values_are_learned_in_their_own_units_with_preprocessing_from_training_rows(shell):
     save(label=500 + 100.0 * CLASS)
     means = shell(CUSTOM + " --methods=mrlns --split=part").means()
     assert 0.01 < means["mrlns", "mae"] < 10
     assert "acc7" not in means["mrlns"]
     fitted = json.loads(Path("run/checkpoints/manifest.json").read_text())["preprocessing"]
-    np.testing.assert_allclose(fitted["modalities"]["a"]["mean"], ARRAYS["a"][:200].mean(axis=0))
+    np.testing.assert_allclose(fitted["modalities"]["a"]["offset"], ARRAYS["a"][:200].mean(axis=0))
 
 
 def test_data_may_move_but_not_change(shell):
@@ -89,10 +99,10 @@ def test_bad_data_is_named_before_anything_is_written(changes, flags, words, she
 def test_splits_and_labels_as_people_spell_them():
     parts, _ = labelled.split("s", np.array([" Train", "VAL", "test ", "training", "dev"]), np.zeros(5))
     assert [rows.tolist() for rows in parts] == [[0, 3], [1, 4], [2]]
-    numbers, classes = labelled.labels("y", np.array([["Cat"], ["cat "], ["dog"], ["DOG"]]), "auto")
-    assert (numbers.tolist(), classes) == ([0, 0, 1, 1], ["Cat", "dog"])
-    assert labelled.labels("y", np.array([0.0, 1, 1, 0]), "classification")[1] == ["0.0", "1.0"]
-    assert labelled.labels("y", np.array([1, 2, 3]), "regression")[1] is None
+    labels, classes = labelled.labels("y", np.array([["Cat"], ["cat "], ["dog"], ["DOG"]]), "auto")
+    assert (labels.tolist(), classes) == (["Cat", "Cat", "dog", "dog"], True)
+    assert labelled.labels("y", np.array([0.0, 1, 1, 0]), "classification")[1]
+    assert not labelled.labels("y", np.array([1, 2, 3]), "regression")[1]
 
 
 def test_a_random_split_is_disjoint_whole_and_stratified():
@@ -115,3 +125,24 @@ def test_the_papers_synthetic_tables(shell):
     results = shell("mrlns --experiment=synthetic --preset=paper").results()
     assert len(results.xs("accuracy", level="metric")) == 5 * 4 * 10
     assert results["mrlns"].xs("accuracy", level="metric").groupby("setting").mean().min() >= 0.83
+    means = results.groupby(["method", "metric", "setting"]).mean()
+    first, second = (means["mrlns", name] - means["net", name] for name in ("dcor_sn_1", "dcor_sn_2"))
+    assert (second > 0).all()
+    assert first.mean() > 0  # At s = 0, the gain on the first modality is within the spread of the seeds.
+    for name in ("dcor_sc_1", "dcor_sc_2"):
+        assert means["mrlns", name].idxmax() == "s=0.7"
+
+
+def test_the_synthetic_tables_hold_the_distance_correlation_of_each_code_with_each_variable():
+    given = {"experiment": "synthetic", "s": "0.3", "train_rows": "256", "test_rows": "100", "epochs": "2"}
+    study = Synthetic(flags.resolve(BINARY, given | {"hidden": "4"}), Record())
+    case = study.cases("net")[1]
+    plan = Plan([study.trial(case)])
+    (fitted,) = plan.fitted(plan.train())
+    scores, test = study.evaluate(case, fitted), synthetic_data(100, 0.3, seed=3)
+    codes = network("net", {"hidden": (4,)}, Target("binary")).codes(fitted.weights, test.modalities)
+    for m, x in enumerate(test.modalities):
+        code = np.hstack([codes.invariant[m], codes.specific[m]], dtype=float)
+        for index, variable in enumerate(["sn", "sf", "nc", "sc"]):
+            expected = dcor.distance_correlation(code, x[:, 5 * index : 5 * index + 5].astype(float))
+            assert scores[f"dcor_{variable}_{m + 1}"] == pytest.approx(expected, abs=1e-3)

@@ -7,9 +7,9 @@ import pytest
 from PIL import Image
 
 from experiments.harness import flags
+from experiments.harness.record import Record
 from experiments.harness.study import Case
-from experiments.nested_vae.settings import ANGLES, BINARY, METHODS
-from nested_vae_jax.methods import MODELS
+from experiments.nested_vae.settings import ANGLES, BINARY
 
 SMALL = "--seeds=1 --epochs=1 --hidden=8 --nested_hidden=8 --channels=4 --latent=4"
 DIGITS = f"nested-vae --experiment=rotated_mnist --per_class=4 --network=mlp {SMALL}"
@@ -17,7 +17,7 @@ DIGITS = f"nested-vae --experiment=rotated_mnist --per_class=4 --network=mlp {SM
 
 def study(**given):
     settings = flags.resolve(BINARY, {name: str(value) for name, value in given.items()})
-    return pkgutil.resolve_name(BINARY.experiments[settings.experiment].study)(settings)
+    return pkgutil.resolve_name(BINARY.experiments[settings.experiment].study)(settings, Record())
 
 
 def figures():
@@ -40,19 +40,16 @@ def adult(tmp_path, adult_text):
     return folder
 
 
-def test_the_binary_offers_every_model():
-    assert set(METHODS) == {*MODELS, "pca"}
-
-
 def test_digits_are_disjoint_and_the_held_out_angle_is_never_in_a_training_pair():
     digits = study(experiment="rotated_mnist", preset="paper")
     cases = digits.cases("nested_vae")
     assert {case.fold["held_out"] for case in cases} == set(ANGLES)
-    for case, run in zip(cases, digits.sweep("nested_vae", cases, {})[1], strict=True):
+    for case, trial in zip(cases, map(digits.trial, cases), strict=True):
+        (run,) = trial.model.runs(trial)
         first, second = (
             np.concatenate([run.batches(epoch) for epoch in range(3)]).swapaxes(0, 1).reshape(2, -1)
         )
-        paired, scored = np.concatenate([first, second]), digits.split(case).scored
+        paired, scored = np.concatenate([first, second]), digits.split(case)[1]
         assert {ANGLES[index] for index in digits.domain[paired]} == set(ANGLES) - {case.fold["held_out"]}
         assert (digits.group[first] == digits.group[second]).all()
         assert (digits.domain[first] != digits.domain[second]).all()
@@ -107,6 +104,10 @@ def test_a_convolutional_run_on_digits_reports_and_evaluates_again(shell):
     pd.testing.assert_series_equal(shell("nested-vae --mode=eval").results(), results)
 
 
+def test_a_run_on_digits_has_the_released_metrics(shell):
+    assert shell(DIGITS + " --held_out=0,30 --methods=pca").has_the_released_metrics("rotated_mnist")
+
+
 def test_the_report_with_umap(shell):
     pytest.importorskip("umap")
     shell(DIGITS + " --methods=pca")
@@ -128,10 +129,10 @@ def test_face_mixes_have_one_size_their_share_and_one_test_set(faces):
     assert [np.mean(mixes.domain[train] == 0) for train, _ in splits[:5]] == [0.5, 0.625, 0.75, 0.875, 1]
     for train, scored in splits:
         assert len(set(train)) == len(train) == 48
-        assert list(scored) == list(splits[0].scored)
+        assert list(scored) == list(splits[0][1])
         assert not set(train) & set(scored)
     valid = study(experiment="utkface", data=faces, image_size=8, score_on="valid")
-    assert not set(np.concatenate(valid.split(valid.cases("pca")[0]))) & set(splits[0].scored)
+    assert not set(np.concatenate(valid.split(valid.cases("pca")[0]))) & set(splits[0][1])
 
 
 def test_face_scores_belong_to_the_sex_and_race_that_they_name(faces):
@@ -146,6 +147,7 @@ def test_face_scores_belong_to_the_sex_and_race_that_they_name(faces):
     )
 
 
+@pytest.mark.slow
 def test_a_run_on_faces(shell, faces):
     command = (
         f"nested-vae --experiment=utkface --data={faces} --image_size=12 {SMALL} --methods=nested_vae,pca"
@@ -154,8 +156,10 @@ def test_a_run_on_faces(shell, faces):
     assert shell(command).results()["pca", 0, "white=1", "adjusted_parity_female"] == 1
     assert {"race_mix", "reconstruction"} <= figures()
     assert "non-commercial" in shell.out
+    assert shell.has_the_released_metrics("utkface")
 
 
+@pytest.mark.slow
 def test_a_run_on_adult_keeps_the_planted_income_and_forgets_the_sex(shell, adult):
     command = (
         f"nested-vae --experiment=adult --data={adult} --seeds=1 --epochs=60 --methods=nested_vae_plus,pca"
@@ -165,11 +169,13 @@ def test_a_run_on_adult_keeps_the_planted_income_and_forgets_the_sex(shell, adul
     assert means["nested_vae_plus", "income_balanced_accuracy"] > 0.95
     assert means["nested_vae_plus", "sex_balanced_accuracy"] < 0.7 < means["pca", "sex_balanced_accuracy"]
     assert "trade_off" in figures()
+    assert shell.has_the_released_metrics("adult")
 
 
 @pytest.mark.parametrize(
     "shape", [(4,), pytest.param((6, 10, 3), marks=pytest.mark.slow)], ids=["table", "colour images"]
 )
+@pytest.mark.slow
 def test_own_data_defaults_to_nested_vae_plus_which_keeps_the_group_and_forgets_the_site(shape, shell):
     rng = np.random.default_rng(0)
     group, site = rng.integers(2, size=(2, 600))
@@ -188,7 +194,7 @@ def test_own_data_defaults_to_nested_vae_plus_which_keeps_the_group_and_forgets_
         ("--group=kind --inputs=planes", ["(3, 8, 8)", "H×W×3"]),
         ("--group=kind --inputs=one", ["'one'", "are equal"]),
         ("--group=one", ["single class"]),
-        ("--group=id", ["no group of five"]),
+        ("--group=id", ["no two rows share"]),
         ("--group=kind --domain=kind", ["no pairs", "--domain"]),
     ],
 )

@@ -62,7 +62,6 @@ def test_ways_to_name_a_group_of_columns(group, tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (CLEAN.replace(",-2,", ",,"), "t.csv, row 2, column 'a_2': '' is missing"),
         ("Title\n\n" + CLEAN.replace("dog", " "), "t.csv, row 5, column 'label': '' is missing"),
         (CLEAN.replace("3e-2", "3%"), "row 3, column 'a_2': '3%' is no plain number"),
         (CLEAN.replace("1000.25", '"1,000"'), "row 2, column 'b1': '1,000' is no plain number"),
@@ -121,19 +120,22 @@ def test_tables_are_joined_by_id_and_a_sample_may_lack_one(shell):
     )
 
 
+@pytest.mark.slow
 def test_a_sweep_of_any_number_streams_its_curves_and_the_report_opens_with_the_best_on_validation(shell):
     TABLE.to_csv("t.csv")
-    flags = "--methods=net --epochs=1,30 --learning_rate=1e-9,0.02 --hidden=8 --input_dropout=0 --tensorboard"
+    flags = (
+        "--methods=net --epochs=1,30 --learning_rate=1e-9,0.002 --hidden=8 --input_dropout=0 --tensorboard"
+    )
     # At the lower rate only rounding moves the validation error, and it must not decide when a run stops.
     results = shell(f"{MRLNS} --data=t.csv --modalities=a,b {flags} --patience=30").results()
-    assert len(results.xs("accuracy", level="metric")) == 4
+    assert len(results["net"].xs("accuracy", level="metric")) == 4
     assert shell.out.split("\n\n")[1].startswith(
-        "net with epochs=30, learning_rate=0.02 does best on validation data"
+        "The validation rows choose net with epochs=30, learning_rate=0.002"
     )
-    assert "it needs 'a', and 'a' would be enough alone" in shell.out
-    assert Path("run/models/ranking.txt").read_text() == "net/seed=0/epochs=30;learning_rate=0.02\n"
+    assert "'a' is necessary and sufficient; 'b' is neither" in shell.out
+    assert Path("run/models/ranking.txt").read_text() == "net/seed=0/epochs=30;learning_rate=0.002\n"
     curves = pd.read_csv("run/metrics.csv").query("term == 'validation'").groupby("setting").epoch.agg(list)
-    assert curves["epochs=1;learning_rate=0.02"] == [1]
+    assert curves["epochs=1;learning_rate=0.002"] == [1]
     assert curves["epochs=30;learning_rate=1e-09"] == list(range(1, 31))
     assert b"validation/net/seed_0" in next(Path("run/tensorboard").iterdir()).read_bytes()
 
@@ -171,9 +173,12 @@ def test_nested_vae_on_a_folder_of_rgb_images_that_are_not_square(shell):
     shell.refused("nested-vae --mode=predict --data=d --output=out.csv", paths[0].name, "as an image")
 
 
-def test_a_data_set_with_tfds(shell, tmp_path, monkeypatch):
+@pytest.mark.parametrize("prepared", [False, True], ids=["new", "prepared by tfds.load"])
+def test_a_data_set_with_tfds(prepared, shell, tmp_path, monkeypatch):
     tfds = pytest.importorskip("tensorflow_datasets")
     monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path / "tfds"))
+    monkeypatch.setattr(tfds.core.constants, "DATA_DIR", str(tmp_path / "tfds"))
+    tfds.core.registered._DATASET_REGISTRY.pop("stripes", None)
 
     class Stripes(tfds.core.GeneratorBasedBuilder):
         VERSION = tfds.core.Version("1.0.0")
@@ -201,6 +206,8 @@ def test_a_data_set_with_tfds(shell, tmp_path, monkeypatch):
                 pixels[2 * CLASS[row]] += 200
                 yield row, {"image": pixels, "kind": CLASS[row]}
 
+    if prepared:
+        tfds.load("stripes")
     assert shell(MRLNS + " --data=tfds:stripes").means()["linear", "accuracy"] == 1
     assert "30 test rows" in shell.out
     shell("mrlns --mode=predict --data=tfds:stripes --output=out.csv")

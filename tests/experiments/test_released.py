@@ -1,5 +1,6 @@
 """What was released keeps working. `tests/released/record.py` made the record, which is never rewritten."""
 
+import functools
 import json
 import runpy
 import shutil
@@ -9,7 +10,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from mrlns_jax import MRLNSClassifier, MRLNSRegressor
+from fit_jax.data import splits
+from mrlns_jax import Backbone, MRLNSClassifier, MRLNSRegressor, Recipe
 from nested_vae_jax import NestedVAE
 from sweep_jax import CheckpointError
 
@@ -18,7 +20,7 @@ RECORD = runpy.run_path(str(RELEASED / "record.py"))
 ESTIMATORS = MRLNSClassifier, MRLNSRegressor, NestedVAE
 
 
-@pytest.fixture(params=["format_1"])
+@pytest.fixture(params=["format_1", "format_2"])
 def released(request, shell):
     shutil.copytree(RELEASED / request.param, ".", dirs_exist_ok=True)
 
@@ -43,11 +45,20 @@ def test_saved_estimators_predict_the_same(released):
     assert_close(RECORD["outputs"](*models), np.load("expected.npz"))
 
 
-@pytest.mark.parametrize("folder", RECORD["RUNS"])
+FOLDERS = RECORD["RUNS"] | RECORD["NEWER_RUNS"]
+FIRST_FORMAT = pytest.mark.parametrize("released", ["format_1"], indirect=True)
+
+
+@pytest.mark.parametrize(
+    ("released", "folder"),
+    [*(("format_1", name) for name in RECORD["RUNS"]), *(("format_2", name) for name in FOLDERS)],
+    indirect=["released"],
+)
 def test_a_run_folder_predicts_and_scores_the_same_and_takes_another_seed(folder, released, shell):
-    command, expected = f"{RECORD['RUNS'][folder][0].name} --workdir={folder}", shell.results(folder)
+    command, expected = f"{FOLDERS[folder][0].name} --workdir={folder}", shell.results(folder)
     for model in Path(folder).glob("models/*.npz"):
-        shell(f"{command} --mode=predict --data=rows.npz --methods={model.stem} --output=now.npz")
+        data = RECORD["data_of"](folder)
+        shell(f"{command} --mode=predict --data={data} --methods={model.stem} --output=now.npz")
         assert_close(np.load("now.npz"), np.load(Path("predicted", folder, model.name)))
     trained = {path: path.read_bytes() for path in Path(folder).glob("checkpoints/*/**/*") if path.is_file()}
     Path(folder, "results.csv").unlink()  # So that the scores come from the checkpoints.
@@ -57,6 +68,54 @@ def test_a_run_folder_predicts_and_scores_the_same_and_takes_another_seed(folder
     pd.testing.assert_series_equal(found[expected.index], expected, atol=1e-3)
     assert len(found) >= seeds * len(expected)
     assert all(path.read_bytes() == contents for path, contents in trained.items())
+
+
+@FIRST_FORMAT
+@pytest.mark.parametrize("folder", ["mrlns", "nested-vae"])
+@pytest.mark.slow
+def test_a_folder_keeps_its_split_scaling_and_recipe_when_new_folders_get_others(
+    folder, released, shell, monkeypatch
+):
+    command, expected = f"{folder} --flagfile={folder}/config.flags --seeds=2", shell.results(folder)
+    shutil.copytree(folder, "before")
+    shell(f"{command} --workdir=before")
+    monkeypatch.setitem(splits.RULES, "other", functools.partial(splits.hold_out, seed=1))
+    monkeypatch.setattr("fit_jax.data.kinds.vector.moments", lambda _: ([3.0], [7.0]))
+    monkeypatch.setattr(Backbone, "recipe", Recipe(batch_size=8, learning_rate=0.05))
+    shell(f"{folder} --mode=eval --workdir={folder}")
+    pd.testing.assert_series_equal(shell.results(folder)[expected.index], expected, atol=1e-3)
+    shell(f"{command} --workdir={folder}")
+    pd.testing.assert_series_equal(shell.results(folder), shell.results("before"), atol=1e-5)
+    shell(f"{command} --workdir=new")
+    assert (shell.results("new") - shell.results("before")).abs().max() > 0.05
+
+
+@FIRST_FORMAT
+def test_a_released_folder_takes_more_epochs(released, shell):
+    before = pd.read_csv("synthetic/metrics.csv")
+    shell("mrlns --flagfile=synthetic/config.flags --workdir=synthetic --epochs=5")
+    after = pd.read_csv("synthetic/metrics.csv")
+    assert after.epoch.max() == 5
+    np.testing.assert_allclose(after.query("epoch <= 3").value, before.value, rtol=1e-6)
+
+
+@FIRST_FORMAT
+def test_a_model_of_format_1_keeps_its_text_classes(released, shell):
+    shell("mrlns --mode=eval --workdir=mrlns")
+    for path in (RELEASED / "format_1" / "mrlns", Path("mrlns")):
+        assert MRLNSClassifier.load(path / "models" / "mrlns.npz").classes_.tolist() == ["0", "1", "2"]
+
+
+def test_a_model_file_may_lack_a_setting_or_have_an_unknown_one(released):
+    model, x = MRLNSRegressor.load("MRLNSRegressor.npz"), dict(np.load("rows.npz"))
+    model.save("again.npz")
+    arrays = dict(np.load("again.npz"))
+    description = json.loads(arrays["description.json"].item())
+    description["settings"]["novel"] = description["notes"]["params"]["novel"] = 1
+    del description["settings"]["code_width"]
+    np.savez("odd.npz", **arrays | {"description.json": json.dumps(description).encode()})
+    with pytest.warns(UserWarning, match="novel"):
+        np.testing.assert_array_equal(MRLNSRegressor.load("odd.npz").predict(x), model.predict(x))
 
 
 @pytest.mark.parametrize("kind", ESTIMATORS)

@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -10,13 +11,14 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from experiments.harness import flags, summary
+from experiments.harness import flags, outcome, summary
+from experiments.harness.record import Record
 from experiments.harness.study import Study
 from experiments.mrlns.settings import BINARY as MRLNS
 from experiments.mrlns.synthetic import Synthetic
 from experiments.nested_vae.rotated_mnist import RotatedMnist
 from experiments.nested_vae.settings import BINARY as NESTED_VAE
-from sweep_jax import loop
+from sweep_jax import inference, loop
 
 TINY = (
     "mrlns --experiment=synthetic --s=0.3 --train_rows=256 --test_rows=64 "
@@ -90,8 +92,29 @@ def test_a_trained_folder_refuses_what_would_spoil_it_and_is_left_as_it_was(shel
         shell.refused(TINY, "Another command")
     assert contents("run") == before
     manifest = Path("run/checkpoints/manifest.json")
-    manifest.write_text(manifest.read_text().replace('"format": 1', '"format": 2'))
-    shell.refused(TINY, "format 2", "Upgrade")
+    manifest.write_text(manifest.read_text().replace('"format": 2', '"format": 99'))
+    shell.refused(TINY, "format 99", "Upgrade")
+
+
+@pytest.mark.slow
+def test_a_finished_folder_takes_more_epochs_and_then_equals_a_longer_run(shell):
+    shorter = shell(TINY).results()
+    shell(TINY + " --epochs=4")(TINY + " --epochs=4 --workdir=unbroken")
+    pd.testing.assert_series_equal(shell.results(), shell.results("unbroken"), check_exact=True)
+    assert not shell.results().equals(shorter)
+    assert pd.read_csv("run/metrics.csv").epoch.max() == 4
+    shell.refused(TINY, "--epochs=4, not 2")
+
+
+def test_a_setting_that_the_manifest_lacks_takes_its_default_and_not_the_presets(shell, rows_file):
+    shell("mrlns --experiment=custom --data=rows.npz --modalities=a --methods=linear --seeds=1")
+    manifest = json.loads((path := Path("run/checkpoints/manifest.json")).read_text())
+    assert manifest["config"].pop("input_dropout") == "0.4"
+    path.write_text(json.dumps(manifest))
+    shell("mrlns --mode=eval")
+    assert "--input_dropout=0\n" in Path("run/config.flags").read_text()
+    path.write_text(json.dumps(manifest | {"config": manifest["config"] | {"novel": "1"}}))
+    shell.refused("mrlns --mode=eval", "--novel", "Upgrade")
 
 
 def test_a_folder_of_other_files_is_refused(shell):
@@ -151,13 +174,24 @@ def test_help_lists_every_flag_and_every_preset_survives_its_flag_file(binary, s
             assert flags.resolve(binary, flags.as_flags(settings)) == settings
 
 
+def test_help_shows_the_flags_of_the_chosen_experiment(shell):
+    def listed(experiment):
+        return set(
+            re.findall(r"^  --(\w+)", shell(f"mrlns --help --experiment={experiment}").out, re.MULTILINE)
+        )
+
+    assert {"s", "theta", "weight_decay"} <= listed("synthetic")
+    assert not {"data", "bert", "corpus", "patience"} & listed("synthetic")
+    assert {"bert", "corpus", "patience"} <= listed("sentiment") - {"s"}
+
+
 def tables_of(study: Study, rows):
     results = pd.DataFrame(rows, columns=["method", "seed", "setting", "metric", "value"])
     return [table.cells.to_numpy().tolist() for table in summary.tables(study, results)]
 
 
 def test_differences_are_paired_by_seed_and_their_interval_is_scipys():
-    study = Synthetic(flags.resolve(MRLNS, {"experiment": "synthetic", "train_rows": "2"}))
+    study = Synthetic(flags.resolve(MRLNS, {"experiment": "synthetic", "train_rows": "2"}), Record())
     net, aux = {0: 0.5, 1: 0.7, 2: 0.9, 3: 0.1}, {2: 0.93, 0: 0.51, 1: 0.72}
     rows = [
         (m, seed, "s=0.3", "accuracy", v)
@@ -172,10 +206,41 @@ def test_differences_are_paired_by_seed_and_their_interval_is_scipys():
 
 def test_means_over_folds_leave_out_a_seed_that_lacks_one():
     study = RotatedMnist(
-        flags.resolve(NESTED_VAE, {"experiment": "rotated_mnist", "held_out": "0,30", "per_class": "2"})
+        flags.resolve(NESTED_VAE, {"experiment": "rotated_mnist", "held_out": "0,30", "per_class": "2"}),
+        Record(),
     )
     scores = {(0, 0): 0.6, (0, 30): 0.8, (1, 30): 1.0}
     rows = [("pca", seed, f"held_out={angle}", "digit_f1", v) for (seed, angle), v in scores.items()]
     pooled, by_fold = tables_of(study, rows)
     assert pooled == [["pca", "1", "0.700"]]
     assert np.array(by_fold)[:, 2].tolist() == ["1", "2"]
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "mrlns --experiment=custom --data=rows.npz --modalities=a,b --methods=mrlns",
+        "nested-vae --experiment=custom --data=rows.npz --inputs=a --group=label --methods=nested_vae_plus",
+    ],
+    ids=["mrlns", "nested-vae"],
+)
+def test_runs_that_are_scored_side_by_side_get_the_scores_that_they_get_alone(
+    command, shell, rows_file, monkeypatch
+):
+    alone = shell(f"{command} --hidden=4 --seeds=3 --epochs=1 --runs_at_once=2").results()
+    counts, program = [], inference._program
+    monkeypatch.setattr(outcome, "device_bytes", lambda: 2**36)
+    monkeypatch.setattr(inference, "_program", lambda *key: counts.append(key[-1]) or program(*key))
+    pd.testing.assert_series_equal(shell(f"{command.split()[0]} --mode=eval").results(), alone, atol=1e-3)
+    assert 3 in counts
+
+
+@pytest.mark.parametrize("package", ["mrlns", "nested_vae"])
+def test_a_binary_speaks_before_its_slow_imports_and_help_needs_no_pandas(package):
+    def output(flag):
+        command = [sys.executable, "-X", "importtime", "-m", f"experiments.{package}.main", flag]
+        return subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True).stdout
+
+    before, line, after = output("--mode=eval").partition(": starting\n")
+    assert (" jax\n" in before, bool(line), " jax\n" in after) == (False, True, True)
+    assert " pandas\n" not in output("--help")

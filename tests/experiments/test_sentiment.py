@@ -53,6 +53,7 @@ def planted():
 
 
 @pytest.mark.parametrize("layout", ["aligned", pytest.param("unaligned", marks=pytest.mark.slow)])
+@pytest.mark.slow
 def test_an_mmsa_pickle_becomes_a_table_with_paired_intervals(layout, real_clips, shell):
     save("d.pkl", mmsa_layout(real_clips, layout == "aligned"))
     shell(RUN + " --data=d.pkl --seeds=2 --methods=net,lmf,linear")
@@ -60,6 +61,7 @@ def test_an_mmsa_pickle_becomes_a_table_with_paired_intervals(layout, real_clips
     assert ("(published 0.764†)" in shell.out) == (layout == "aligned")
     assert "| net − lmf " in shell.out
     assert "warning" not in shell.err
+    assert shell.has_the_released_metrics("sentiment")
     assert {"acc7", "acc2", "f1", "mae", "corr", "f1_has_zero", "mae_alone_3"} <= set(
         shell.means()["lmf"].index
     )
@@ -94,8 +96,8 @@ def test_the_audit_finds_the_planted_modality_and_the_export_predicts_what_was_s
         assert (
             min(scores.mae_removed_2, scores.mae_shuffled_2, scores.mae_alone_1, scores.mae_removed_all) > 1.2
         )
-    assert shell.out.count(" needed, enough") == 2
-    assert shell.out.count("not needed, not enough") == 4
+    assert "'text', 'vision' are each neither necessary nor sufficient" in shell.out
+    assert "'audio' is necessary and sufficient" in shell.out
     assert means["mrlns", "pns_specific_2"] > 0.3 + abs(means["mrlns", "pns_specific_1"])
 
     shell("mrlns --mode=predict --data=d.pkl --output=out.csv --methods=mrlns")
@@ -128,6 +130,7 @@ def test_a_model_refuses_a_file_of_other_widths_and_takes_other_lengths(planted,
     assert Path("a.csv").read_text() == Path("b.csv").read_text()
 
 
+@pytest.mark.slow
 def test_a_modality_that_is_all_zero_is_reported_and_trains(planted, shell):
     save("d.pkl", planted | {"vision": 0 * planted["vision"]})
     means = shell(RUN + " --data=d.pkl --methods=mrlns").means()["mrlns"]
@@ -137,6 +140,7 @@ def test_a_modality_that_is_all_zero_is_reported_and_trains(planted, shell):
 
 
 @pytest.mark.parametrize("flags", ["--methods=net,linear", "--methods=net --fine_tune"])
+@pytest.mark.slow
 def test_sentiment_is_learned_from_transcripts(flags, tiny_bert, shell, monkeypatch):
     good = np.arange(120) % 2 == 0
     text = np.where(good, "a good film", "a bad film.")

@@ -17,7 +17,7 @@ from experiments.readers import clips_npz, clips_pickle, csd
 from experiments.readers.clips import Request
 from experiments.readers.pickles import read_pickle
 from experiments.readers.video_split import split_clips
-from mrlns_jax.bert import Pretrained
+from mrlns_jax.networks.bert import Pretrained
 
 LENGTHS = np.array([2, 4, 3])
 MASK = np.arange(4) < LENGTHS[:, None]

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from mrlns_jax import Frames
-from mrlns_jax.bert import Bert, Pretrained, encode
+from mrlns_jax.networks.bert import Bert, Pretrained, encode
 
 TEXTS = ["Ungood film.", "a  bad bad bad bad bad film", ""]
 

@@ -12,7 +12,9 @@ from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from mrlns_jax import Backbone, Codes, MRLNSClassifier, MRLNSRegressor
+from mrlns_jax import Backbone, Codes, MRLNSClassifier, MRLNSRegressor, Recipe
+from mrlns_jax.methods import network
+from mrlns_jax.target import Target
 from sweep_jax import CheckpointError
 
 RNG = np.random.default_rng(0)
@@ -65,7 +67,21 @@ def test_the_audit_tells_the_noise_from_the_two_views_that_suffice(fitted):
     audit = fitted.audit(part(slice(300, None)), LABELS[300:])
     assert audit.alone.noise < 0.9 < audit.alone[["sound", "sight"]].min()
     assert audit.shuffled.noise == audit["all"].noise == fitted.score(part(slice(300, None)), LABELS[300:])
-    assert (audit.pns_lower_specific <= audit.pns_upper_specific).all()
+
+
+def test_the_audits_pns_is_that_of_the_heads_on_the_codes_and_their_complements(fitted):
+    test, truth = part(slice(300, None)), CLASS[300:]
+    weights, inputs = tuple(fitted.get_weights().values()), fitted._encoded(test).values
+    model = network("mrlns", {}, Target("multiclass", 3))
+    codes = [model.codes(weights, inputs, name) for name in ("extractor", "complement")]
+    own, other = (np.mean(model.head_outputs(weights, c).argmax(axis=-1) == truth, axis=-1) for c in codes)
+    audit = fitted.audit(test, LABELS[300:])
+    for index, kind in enumerate(["invariant", "specific"]):
+        np.testing.assert_allclose(audit[f"pns_{kind}"], (own - other)[index], atol=1e-6)
+        np.testing.assert_allclose(audit[f"pns_lower_{kind}"], np.maximum(own - other, 0)[index], atol=1e-6)
+        np.testing.assert_allclose(audit[f"pns_upper_{kind}"], np.minimum(own, 1 - other)[index], atol=1e-6)
+        gaps = np.linalg.norm(codes[0][index] - codes[1][index], axis=-1)
+        np.testing.assert_allclose(audit[f"delta_median_{kind}"], np.median(gaps, axis=1), rtol=1e-4)
 
 
 def test_a_saved_model_predicts_the_same_in_a_new_process(fitted, tmp_path):
@@ -97,6 +113,7 @@ def test_a_dataframes_columns_are_matched_by_name_after_loading_too(tmp_path):
         loaded.predict(TABLE.drop(columns="sound1"))
 
 
+@pytest.mark.slow
 def test_pipelines_cross_validation_and_grid_search():
     pipeline = make_pipeline(
         SimpleImputer(), MRLNSClassifier(modalities={"a": [0, 1, 2], "b": slice(3, 9)}, **SMALL)
@@ -125,6 +142,7 @@ class Tiny(Backbone):
 @pytest.mark.parametrize(
     "own", [{"network": {"sound": Encoder()}}, {"backbone": Tiny()}], ids=["network", "backbone"]
 )
+@pytest.mark.slow
 def test_mrlns_attaches_to_a_users_own_flax_code(own, tmp_path):
     model = MRLNSClassifier(**SMALL | {"method": "mrlns"}, **own).fit(VIEWS, LABELS)
     assert model.score(VIEWS, LABELS) > 0.97
@@ -136,16 +154,55 @@ def test_mrlns_attaches_to_a_users_own_flax_code(own, tmp_path):
     np.testing.assert_array_equal(loaded.predict_proba(VIEWS), model.predict_proba(VIEWS))
 
 
+@pytest.mark.slow
+def test_hidden_and_a_recipes_patience_apply_to_a_users_own_backbone(tmp_path):
+    class Impatient(Tiny):
+        recipe = Recipe(patience=2)
+
+    noise = RNG.permutation(LABELS)
+    model = MRLNSClassifier(**SMALL | {"method": "aux", "hidden": (5,)}, backbone=Impatient()).fit(
+        VIEWS, noise
+    )
+    assert model.get_weights()["params"]["specific_heads"]["hidden_0"]["kernel"].shape == (3, 4, 5)
+    assert len(model.history_["loss"]) == model.best_epoch_ + 1 + 2 < 30
+
+
+@pytest.mark.slow
+def test_input_dropout_in_settings_is_the_same_as_the_argument():
+    small = SMALL | {"epochs": 3, "input_dropout": None}
+    none, argument, setting = (
+        MRLNSClassifier(**small | change).fit(VIEWS, LABELS).history_["loss"]
+        for change in ({}, {"input_dropout": 0.8}, {"settings": {"input_dropout": 0.8}})
+    )
+    np.testing.assert_array_equal(argument, setting)
+    assert (setting > none).all()
+
+
+def test_columns_are_chosen_by_the_binarys_patterns_too():
+    groups = {"a": "sound", "b": ["sight1:sight3", "NOISE*"]}
+    layouts = MRLNSClassifier("linear", modalities=groups).fit(TABLE, LABELS)._fitted.layouts
+    assert [layout["positions"] for layout in layouts.values()] == [[0, 1, 2], [4, 5, 6, 7, 8]]
+
+
+def test_a_declared_kind_replaces_the_inferred_one():
+    x = {"clip": np.tile(VIEWS["sound"][:, None], (1, 5, 1))}
+    flat, pooled = (MRLNSClassifier("linear", kinds=k).fit(x, LABELS) for k in (None, {"clip": "sequence"}))
+    kernels = [model.get_weights()["params"]["predictor"]["ridge"]["kernel"] for model in (flat, pooled)]
+    assert [len(kernel) for kernel in kernels] == [15, 3]
+    assert pooled.score({"clip": x["clip"][:, :2]}, LABELS) > 0.97
+
+
 @pytest.mark.parametrize(
     ("params", "x", "message"),
     [
-        ({"method": "mrlsn"}, VIEWS, "method must be one of net"),
+        ({"method": "mrlsn"}, VIEWS, "method must be one of mrlns_plus, net"),
+        ({"kinds": {"sound": "song"}}, VIEWS, "vector, sequence, image.*not sound to song"),
         ({"epochs": 0}, VIEWS, "epochs must be a whole number"),
         ({"settings": {"thetta": 1}}, VIEWS, "no setting 'thetta'"),
         ({"backbone": "dmd"}, TABLE, "needs text, audio and vision"),
         ({"modalities": {"a": ["sound9"]}}, TABLE, "no column 'sound9'"),
         ({}, VIEWS | {"noise": VIEWS["noise"][:399]}, "inconsistent numbers"),
-        ({}, VIEWS | {"noise": np.where(np.eye(400, 2, -7), np.nan, 1)}, "'noise' has NaN in part of row 7"),
+        ({}, VIEWS | {"noise": np.where(np.eye(400, 2, -7), np.nan, 1)[:, None]}, "NaN in part of row 7"),
     ],
 )
 def test_mistakes_are_named_before_training(params, x, message):
@@ -177,6 +234,17 @@ def test_the_defaults_on_mfeats_six_real_views(real_data):
 
 
 @pytest.mark.slow
-@parametrize_with_checks([MRLNSClassifier(**SMALL), MRLNSRegressor(**SMALL)])
+@parametrize_with_checks(
+    [
+        MRLNSClassifier(**SMALL),
+        MRLNSRegressor(**SMALL),
+        MRLNSClassifier("mrlns_plus", epochs=1),
+        MRLNSRegressor("mrlns_plus", epochs=1),
+    ],
+    expected_failed_checks=lambda _: {
+        f"check_sample_weight_equivalence_on_{kind}_data": "Repeated rows change the folds and batches."
+        for kind in ("dense", "sparse")
+    },
+)
 def test_scikit_learns_checks(estimator, check):
     check(estimator)

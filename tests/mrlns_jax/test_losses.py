@@ -84,6 +84,7 @@ def test_equation_10_for_a_binary_label_by_hand():
 
 
 @given(st.integers(0, 99), st.sampled_from([1, 2, 4]))
+@pytest.mark.slow
 def test_two_classes_equal_binary_and_the_order_of_modalities_is_immaterial(seed, count):
     rng = np.random.default_rng(seed)
     labels, order = rng.integers(2, size=5), rng.permutation(count)

@@ -1,17 +1,17 @@
-from dataclasses import replace
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
 from mrlns_jax import mrlns_loss
-from mrlns_jax.config import Config
-from mrlns_jax.methods import TERMS
-from mrlns_jax.model import Model, averaged, exported
+from mrlns_jax.family import FAMILY
+from mrlns_jax.methods import network
 from mrlns_jax.target import Target
+from mrlns_jax.training.model import averaged, exported
+from sweep_jax import Clock
 
-CONFIG = Config(hidden=(8,), code_width=4)
+CONFIG = {"hidden": (8,), "code_width": 4}
+TERMS = ["task", "prediction", "counterfactual", "constraint"]
 RNG = np.random.default_rng(0)
 INPUTS = tuple(RNG.normal(size=(12, width)).astype(np.float32) for width in (3, 5, 2))
 BATCH = {"inputs": INPUTS, "label": RNG.integers(2, size=12)}
@@ -20,7 +20,7 @@ HEADS = {"invariant_heads", "specific_heads"}
 
 
 def initial(method, target):
-    model = Model(method, CONFIG, target)
+    model = network(method, CONFIG, target)
     return model, jax.jit(model.init)(jax.random.key(0), BATCH)[0]
 
 
@@ -52,7 +52,7 @@ def test_methods_hold_only_what_they_need_and_agree_on_what_they_share():
         assert len(params) == parts
         jax.tree.map(np.testing.assert_array_equal, params, {part: everything[part] for part in params})
         terms = jax.jit(model.terms)((params, {}), INPUTS, BATCH["label"], KEY)
-        assert set(terms) == set(TERMS[method])
+        assert set(terms) == set(TERMS[: ["net", "aux", "pns"].index(method) + 1])
         np.testing.assert_allclose(list(terms.values()), [all_terms[name] for name in terms], rtol=1e-5)
 
 
@@ -78,7 +78,7 @@ def test_inference_needs_only_the_extractor_and_predictor_and_each_row_alone():
 
 
 def test_the_running_average_follows_the_weights_and_is_what_validation_scores():
-    method = Model("net", replace(CONFIG, average=10), Target("binary")).method()
+    method = network("net", CONFIG | {"average": 10}, Target("binary")).method()
     params, state = jax.jit(method.init)(KEY, BATCH)
     moved = jax.tree.map(lambda w: w + 1, params)
     state = method.loss(moved, state, BATCH, KEY, 1000)[1][1]
@@ -92,9 +92,50 @@ def test_the_running_average_follows_the_weights_and_is_what_validation_scores()
 
 
 def test_the_loss_weights_its_terms():
-    config = Config(
-        hidden=(8,), task_weight=2, prediction_weight=3, counterfactual_weight=5, constraint_weight=7
-    )
-    method = Model("mrlns", config, Target("binary")).method()
+    config = CONFIG | {f"{term}_weight": weight for term, weight in zip(TERMS, [2, 3, 5, 7], strict=True)}
+    method = network("mrlns", config, Target("binary")).method()
     loss, (terms, _) = method.loss(*method.init(jax.random.key(0), BATCH), BATCH, jax.random.key(1), 0)
-    assert loss == pytest.approx(np.dot([2, 3, 5, 7], [terms[name] for name in TERMS["mrlns"]]), rel=1e-5)
+    assert loss == pytest.approx(np.dot([2, 3, 5, 7], [terms[name] for name in TERMS]), rel=1e-5)
+
+
+def another_value(name, setting):
+    if name == "corpus":
+        return "mosei"
+    return (3,) if name == "hidden" else 3 if setting.kind in (int, int | None) else 0.125
+
+
+@pytest.mark.parametrize(
+    ("method", "backbone", "task"),
+    [
+        ("net", "mlp", "binary"),
+        ("aux", "mlp", "binary"),
+        ("pns", "mlp", "binary"),
+        ("mrlns", "mlp", "regression"),
+        ("lmf", "mlp", "regression"),
+        pytest.param("mrlns", "dmd", "regression", marks=pytest.mark.slow),
+        pytest.param("mrlns", "misa", "regression", marks=pytest.mark.slow),
+    ],
+)
+def test_a_setting_is_in_use_exactly_if_it_changes_the_training_step(method, backbone, task):
+    def traced(config):
+        built = network(method, {"backbone": backbone} | config, Target(task)).method()
+
+        def step(key, batch):
+            params, state = built.init(key, batch)
+            update = built.optimizer.update(
+                params, built.optimizer.init(params), params, clock=Clock(jax.numpy.int32(1), 9, 1.0)
+            )
+            return built.loss(params, state, batch, key, 1), update
+
+        return str(jax.make_jaxpr(step)(KEY, BATCH))
+
+    engines = {"epochs", "batch_size", "patience", "precision", "backbone"}
+    changed = {
+        name: another_value(name, each) for name, each in FAMILY.settings().items() if name not in engines
+    }
+    in_use, base = (
+        network(method, {"backbone": backbone}, Target(task)).settings().keys() - engines,
+        traced({}),
+    )
+    assert traced({name: value for name, value in changed.items() if name not in in_use}) == base
+    assert [name for name in in_use if traced({name: changed[name]}) == base] == []

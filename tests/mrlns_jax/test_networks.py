@@ -1,17 +1,18 @@
 """What must hold of every backbone and baseline."""
 
+import re
+
 import jax
 import numpy as np
 import optax
 import pytest
 
 from mrlns_jax import Frames
-from mrlns_jax.config import Config
-from mrlns_jax.methods import BACKBONES, BASELINES
-from mrlns_jax.model import Model, exported
+from mrlns_jax.methods import BACKBONES, BASELINES, network
 from mrlns_jax.target import Target
+from mrlns_jax.training.model import exported
 
-NAMES = [*BACKBONES, *(name for name in BASELINES if name != "linear")]
+NAMES = [*BACKBONES, *BASELINES]
 LARGE = {"dmd", "misa", "tfn", "mfm", "graph_mfn", "raven"}
 KEY = jax.random.key(0)
 
@@ -22,8 +23,8 @@ def quickly_compiled(function):
 
 def model_of(name):
     if name in BACKBONES:
-        return Model("mrlns", Config(backbone=name), Target("regression"))
-    return Model(name, Config(), Target("regression"))
+        return network("mrlns", {"backbone": name}, Target("regression"))
+    return network(name, {}, Target("regression"))
 
 
 @pytest.mark.parametrize(
@@ -58,7 +59,7 @@ def test_every_weight_gets_a_gradient_and_a_small_real_batch_is_over_fitted(name
             moved.any(axis=(2, 3)).all() if moved.ndim == 4 else moved.any(),
             jax.tree_util.keystr(path),
         )
-        assert each or "key_bias" in where, where
+        assert each or "['key']['bias']" in where, where
     error = quickly_compiled(method.validate)(*exported((params, state)), batch).mean()
     assert error < 0.25 * np.abs(batch["label"] - np.median(batch["label"])).mean()
 
@@ -92,7 +93,47 @@ def test_a_prediction_depends_on_its_own_real_frames_alone(name):
 @pytest.mark.parametrize("backbone", BACKBONES)
 @pytest.mark.parametrize("target", [Target("binary"), Target("multiclass", 4)], ids=lambda t: t.task)
 def test_backbones_take_classes_and_vectors(backbone, target):
-    model = Model("mrlns", Config(backbone=backbone, corpus="mosei"), target)
+    model = network("mrlns", {"backbone": backbone, "corpus": "mosei"}, target)
     batch = {"inputs": [np.ones((5, width), "f4") for width in (4, 3, 2)], "label": np.zeros(5, "i4")}
     weights = jax.eval_shape(model.init, KEY, batch)
     assert jax.eval_shape(model.predict, weights, batch["inputs"]).shape == (5, *[4] * bool(target.classes))
+
+
+def vectors(rng):
+    inputs = [rng.normal(size=(4, width)).astype("f4") for width in (4, 3, 2)]
+    return {"inputs": inputs, "label": np.float32([-1, -1, 2, 2])}
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_no_layer_is_named_by_the_order_of_its_creation(name):
+    weights = jax.eval_shape(model_of(name).init, KEY, vectors(np.random.default_rng(0)))
+    paths = [jax.tree_util.keystr(path) for path, _ in jax.tree.leaves_with_path(weights)]
+    assert [path for path in paths if re.search(r"'_?[A-Z]\w*_\d+'", path)] == []
+
+
+@pytest.mark.parametrize("backbone", ["dmd", "misa"])
+def test_the_gradient_of_a_whole_backbone_predicts_the_change_of_its_loss(backbone):
+    """DMD's distillation stops gradients on purpose, so only its other terms are compared."""
+    batch, model = (
+        vectors(np.random.default_rng(0)),
+        network("net", {"backbone": backbone}, Target("regression")),
+    )
+    params, state = quickly_compiled(model.init)(KEY, batch)
+
+    @quickly_compiled
+    def loss_and_gradient(params):
+        def loss(params):
+            terms = model.terms((params, state), batch["inputs"], batch["label"], KEY)
+            return terms["task"] - sum(value for name, value in terms.items() if "distil" in name)
+
+        return jax.value_and_grad(loss)(params)
+
+    gradient = jax.device_get(loss_and_gradient(params)[1])
+    length = np.sqrt(sum(np.vdot(leaf, leaf) for leaf in jax.tree.leaves(gradient)))
+    above, below = (
+        loss_and_gradient(
+            jax.tree.map(lambda w, g, by=by: np.asarray(w) + by * g / length, params, gradient)
+        )[0]
+        for by in (1e-3, -1e-3)
+    )
+    assert (above - below) / 2e-3 == pytest.approx(length, rel=0.05)

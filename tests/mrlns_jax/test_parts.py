@@ -11,15 +11,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import special, stats
 
+from fit_jax.nn.functions import drop, mean_discrepancy
+from fit_jax.nn.kernels import hashed
 from mrlns_jax import Frames, Recipe, pooled
 from mrlns_jax.backbones import dmd_losses, misa, transformer
 from mrlns_jax.backbones.dmd import convolved
-from mrlns_jax.baselines.mfm import mean_discrepancy
 from mrlns_jax.baselines.raven import frames_by_word, shifted
-from mrlns_jax.frames import resampled, squared_error
-from mrlns_jax.keys import hashed
-from mrlns_jax.layers import Affine, drop
-from mrlns_jax.recurrent import LSTM
+from mrlns_jax.networks.layers import Affine
+from mrlns_jax.networks.modalities import resampled, squared_error
+from mrlns_jax.networks.recurrent import LSTM
 from sweep_jax import Clock
 
 KEY = jax.random.key(0)

@@ -5,9 +5,10 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from mrlns_jax import Frames, skipping
-from mrlns_jax.layers import Affine
-from mrlns_jax.recurrent import LSTM
+from fit_jax.nn import kernels
+from mrlns_jax import Frames
+from mrlns_jax.networks.layers import Affine
+from mrlns_jax.networks.recurrent import LSTM
 
 RNG = np.random.default_rng(0)
 
@@ -16,7 +17,7 @@ def draw(*shape):
     return RNG.normal(0, 0.5, shape).astype("f4")
 
 
-def assert_alike(ours, plain, *arguments):
+def assert_same(ours, plain, *arguments):
     found, expected = (jax.jit(jax.value_and_grad(f))(arguments) for f in (ours, plain))
     for a, b in zip(jax.tree.leaves(found), jax.tree.leaves(expected), strict=True):
         np.testing.assert_allclose(a, b, rtol=1e-4, atol=1e-4)
@@ -24,14 +25,14 @@ def assert_alike(ours, plain, *arguments):
 
 @pytest.fixture(autouse=True)
 def always_skip(monkeypatch):
-    monkeypatch.setattr(skipping, "_pays", lambda *_: True)
+    monkeypatch.setattr(kernels, "_pays", lambda *_: True)
 
 
 @pytest.mark.parametrize("share", [0, 0.3, 1])
 def test_a_product_has_the_plain_value_and_gradients_on_real_rows(share):
     real = RNG.random((75, 1)) < share
-    assert_alike(
-        lambda a: jnp.sum(real * jnp.sin(skipping.product(*a, jnp.asarray(real)))),
+    assert_same(
+        lambda a: jnp.sum(real * jnp.sin(kernels.product(*a, jnp.asarray(real)))),
         lambda a: jnp.sum(real * jnp.sin(a[0] @ a[1])),
         *(draw(75, 6), draw(6, 5)),
     )
@@ -50,13 +51,15 @@ def test_an_lstm_has_the_value_and_gradients_of_a_loop_over_real_frames(reverse)
         x, kernel, bias, recurrent = arguments
         hidden, cell, total = jnp.zeros((20, 2)), jnp.zeros((20, 2)), 0
         for time in range(4)[:: -1 if reverse else 1]:
-            entry, forget, new, leave = jnp.split(x[:, time] @ kernel + bias + hidden @ recurrent, 4, axis=1)
+            input_gate, forget, cell_gate, output_gate = jnp.split(
+                x[:, time] @ kernel + bias + hidden @ recurrent, 4, axis=1
+            )
             real = (time < lengths)[:, None]
             cell = jnp.where(
-                real, jax.nn.sigmoid(forget) * cell + jax.nn.sigmoid(entry) * jnp.tanh(new), cell
+                real, jax.nn.sigmoid(forget) * cell + jax.nn.sigmoid(input_gate) * jnp.tanh(cell_gate), cell
             )
-            hidden = jnp.where(real, jax.nn.sigmoid(leave) * jnp.tanh(cell), hidden)
+            hidden = jnp.where(real, jax.nn.sigmoid(output_gate) * jnp.tanh(cell), hidden)
             total += jnp.sum(jnp.sin(hidden) + cell**2)
         return total
 
-    assert_alike(ours, plain, draw(20, 4, 3), draw(3, 8), draw(8), draw(2, 8))
+    assert_same(ours, plain, draw(20, 4, 3), draw(3, 8), draw(8), draw(2, 8))

@@ -33,8 +33,9 @@ def test_the_defaults_learn_from_rgb_bytes_and_predict_the_same_in_a_new_process
     picture = model.reconstruct(unseen)
     assert (picture.shape, picture.dtype) == (unseen.shape, np.uint8)
     assert np.abs(picture - unseen.astype(int)).mean() < 20
+    np.testing.assert_allclose(model.transform(unseen.astype(float)), model.transform(unseen), atol=1e-4)
     with pytest.raises(ValueError, match="Scale them alike"):
-        model.transform(unseen.astype(float))
+        model.transform(unseen + 0.5)
     with pytest.raises(ValueError, match=r"\(14, 9, 3\), but the model was trained on \(9, 14, 3\)"):
         model.transform(unseen.swapaxes(1, 2))
 
@@ -84,8 +85,7 @@ def test_a_users_own_flax_modules(tmp_path):
     [
         ({}, "`groups`.*or else `pairs`"),
         ({"groups": GROUP[:5]}, "inconsistent numbers"),
-        ({"groups": np.where(GROUP, GROUP, np.nan)}, "missing label"),
-        ({"groups": [*NAMES[:-1], np.nan]}, "groups has a missing label .* row 299"),
+        ({"groups": np.full(300, np.nan)}, "one class"),
         ({"groups": GROUP, "domains": [None, *NAMES[1:]]}, "domains has a missing label .* row 0"),
         ({"groups": 0 * GROUP}, "one class"),
         ({"groups": GROUP, "domains": GROUP}, "no pairs"),
@@ -97,10 +97,7 @@ def test_mistakes_are_named_before_training(arguments, message):
         NestedVAE().fit(VECTORS, **arguments)
 
 
-EXCEPTIONS = {"check_fit_score_takes_y": "the second argument of `fit` is named `groups`"}
-
-
 @pytest.mark.slow
-@parametrize_with_checks([NestedVAE(**SMALL | {"epochs": 2})], expected_failed_checks=lambda _: EXCEPTIONS)
+@parametrize_with_checks([NestedVAE(**SMALL | {"epochs": 2}), NestedVAE("linear")])
 def test_scikit_learns_checks(estimator, check):
     check(estimator)

@@ -1,25 +1,16 @@
-import dataclasses
-
 import jax
 import numpy as np
 import pytest
 from sklearn.neighbors import KNeighborsClassifier
 
 from nested_vae_jax import PairSampler
-from nested_vae_jax.config import Config
-from nested_vae_jax.methods import MODELS
-from nested_vae_jax.model import Problem
+from nested_vae_jax.coder import Problem
+from nested_vae_jax.methods import FAMILY, MODELS
 from sweep_jax import Run, Sweep
 
-CONFIG = Config(
-    hidden=(32,),
-    nested_hidden=(32,),
-    latent=6,
-    outer_latent=6,
-    shared_latent=3,
-    plus_latent=6,
-    learning_rate=3e-3,
-)
+CONFIG = {"hidden": (32,), "nested_hidden": (32,), "learning_rate": 3e-3, "epochs": 60, "shared_latent": 3}
+CONFIG |= dict.fromkeys(["latent", "outer_latent", "plus_latent"], 6)
+NETWORKS = [name for name in MODELS if name not in ("linear", "pca")]
 # A row is its group's pattern, plus its domain's, plus noise.
 RNG = np.random.default_rng(0)
 GROUP, DOMAIN = RNG.integers(3, size=(2, 900))
@@ -32,7 +23,7 @@ EPOCHS = 60
 
 
 def build(name, **settings):
-    return MODELS[name](dataclasses.replace(CONFIG, **settings), Problem((40,), "gaussian", 3, EPOCHS * 10))
+    return FAMILY.create(name, CONFIG | settings, Problem((40,), "gaussian", 3, 600))
 
 
 def trained_codes(name, x=X):
@@ -52,7 +43,7 @@ def explained_by(labels, codes):
     return means[labels].var(axis=0).sum() / codes.var(axis=0).sum()
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", NETWORKS)
 def test_every_method_finds_the_planted_groups_and_those_that_should_forget_the_domain(name):
     codes = trained_codes(name)
     assert KNeighborsClassifier().fit(codes[:600], GROUP[:600]).score(codes[600:], GROUP[600:]) > 0.95
@@ -111,15 +102,15 @@ def test_each_of_mathieus_players_moves_on_its_own_loss_alone():
 
 
 @pytest.mark.parametrize("outer", ["dip_vae_i", "dip_vae_ii", "info_vae"])
-def test_a_rivals_regulariser_takes_the_place_of_the_outer_kl(outer):
-    nested, rival, key = (
+def test_a_baselines_regulariser_takes_the_place_of_the_outer_kl(outer):
+    nested, baseline, key = (
         build("nested_vae", outer=outer, nested_weight=0.0).method(),
         build(outer).method(),
         jax.random.key(0),
     )
     params, state = nested.init(key, BATCH)
     assert nested.loss(params, state, BATCH, key, 9)[0] == pytest.approx(
-        float(rival.loss(params, state, BATCH, key, 9)[0]), rel=1e-5
+        float(baseline.loss(params, state, BATCH, key, 9)[0]), rel=1e-5
     )
 
 
@@ -133,5 +124,5 @@ def test_methods_start_from_equal_weights_in_the_parts_they_share():
         weights["beta_vae"],
         {k: weights["nested_vae"][k] for k in weights["beta_vae"]},
     )
-    first_layers = (weights[name]["encoder"]["Dense_0"]["kernel"] for name in ("nested_vae", "contrastive"))
+    first_layers = (weights[name]["encoder"]["hidden_0"]["kernel"] for name in ("nested_vae", "contrastive"))
     np.testing.assert_array_equal(*first_layers)

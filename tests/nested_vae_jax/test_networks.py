@@ -3,8 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from nested_vae_jax.config import Config
-from nested_vae_jax.convolution import convolve, to_blocks
+from fit_jax.nn.kernels import convolve, to_blocks
 from nested_vae_jax.denoising import drop_inputs
 from nested_vae_jax.networks import Networks
 
@@ -23,7 +22,7 @@ def test_a_convolution_of_blocks_is_lax_conv_with_an_8x8_kernel_and_stride_4():
 @pytest.mark.parametrize("network", ["mlp", "conv"])
 @pytest.mark.parametrize("shape", [(28, 28), (64, 64, 3), (5, 3), (30, 131, 1), (200, 200, 3)], ids=str)
 def test_networks_take_any_image_and_packing_loses_nothing(network, shape):
-    networks = Networks(Config(network=network), shape)
+    networks = Networks(shape, network, (256, 128), 32)
     images = RNG.integers(256, size=(2, *shape), dtype=np.uint8)
     packed = networks.pack(jnp.asarray(images))
     np.testing.assert_allclose(networks.unpack(packed), images / 255, atol=1e-6)
@@ -36,7 +35,7 @@ def test_networks_take_any_image_and_packing_loses_nothing(network, shape):
 
 def test_convolutions_refuse_vectors():
     with pytest.raises(ValueError, match="needs images"):
-        Networks(Config(network="conv"), (10,))
+        Networks((10,), "conv", (256, 128), 32)
 
 
 def test_dropped_inputs_take_the_batch_mean_and_keep_their_expectation():

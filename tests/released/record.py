@@ -1,7 +1,8 @@
 """Records what a release must go on supporting. It adds to the record, and never rewrites it.
 
-Usage: python tests/released/record.py [FOLDER]. It adds new public names and flags to `surface.txt`. With a
-new FOLDER, such as `tests/released/format_2`, it also fills that with run folders and saved estimators.
+Usage: python tests/released/record.py [FOLDER]. It adds new public names, flags and defaults to
+`surface.txt`. With a new FOLDER, such as `tests/released/format_2`, it also fills that with run folders and
+saved estimators.
 """
 
 import inspect
@@ -12,6 +13,7 @@ from pathlib import Path
 from typing import Literal, get_args, get_origin
 
 import numpy as np
+import pandas as pd
 
 import mrlns_jax
 import nested_vae_jax
@@ -34,17 +36,33 @@ RUNS = {
 }
 
 
+NEWER_RUNS = {  # Format 1 lacks these.
+    "plus": (
+        MRLNS,
+        "--experiment=custom --data=rows.csv --modalities=a,facts=town+day+note "
+        "--methods=mrlns_plus,late,trees,constant --plus_folds=2",
+    ),
+    "pairs": (
+        NESTED_VAE,
+        f"{CUSTOM} --inputs=a --group=pair --methods=nested_vae_plus,linear --nested_hidden=4",
+    ),
+    "found": (NESTED_VAE, f"{CUSTOM} --inputs=images --domain=site --methods=nested_vae_plus --network=mlp"),
+}
+
+
 def signature(name, function):
-    """What a caller may rely on: the order of arguments, their names, and which may be left out."""
+    """What a caller may rely on: the order of arguments, their names, and their defaults."""
     parameters = [p for p in inspect.signature(function).parameters.values() if p.name != "self"]
     yield f"{name} requires ({', '.join(p.name for p in parameters if p.default is p.empty)})"
     for index, parameter in enumerate(parameters):
         place = "by name" if parameter.kind is parameter.KEYWORD_ONLY else f"at {index}"
         yield f"{name} takes {parameter.name} {place}"
+        if isinstance(parameter.default, bool | int | float | str | tuple | None):
+            yield f"{name} has {parameter.name}={parameter.default!r}"
 
 
 def python_names():
-    ours = tuple(package.__name__ for package in PACKAGES)
+    ours = ("fit_jax", *(package.__name__ for package in PACKAGES))
     for package in PACKAGES:
         for name in package.__all__:
             yield (path := f"{package.__name__}.{name}")
@@ -68,22 +86,43 @@ def command_lines():
             options |= {"methods": experiment.methods, "preset": experiment.presets}
             own = [*known, *(f"{key}={value}" for key, values in options.items() for value in values)]
             yield from (f"{binary.name} --experiment={name} --{flag}" for flag in own)
+            for preset in experiment.presets:
+                defaults = flags.as_flags(flags.resolve(binary, {"experiment": name, "preset": preset}))
+                del defaults["experiment"]
+                yield from (f"{binary.name} {name} {preset} has --{k}={v}" for k, v in defaults.items())
+
+
+def fitted_attributes():
+    table, label = pd.DataFrame({"a": np.arange(12.0), "b": np.arange(12.0) % 5}), np.arange(12) % 2
+    estimators = mrlns_jax.MRLNSClassifier("linear"), mrlns_jax.MRLNSRegressor("linear")
+    for model in (*estimators, nested_vae_jax.NestedVAE("pca")):
+        names = (name for name in vars(model.fit(table, label)) if name.endswith("_"))
+        yield from (f"{type(model).__name__} sets {name}" for name in names)
 
 
 def surface():
-    return {*python_names(), *command_lines()}
+    return {*python_names(), *command_lines(), *fitted_attributes()}
+
+
+def data_of(folder):
+    return "rows.csv" if folder == "plus" else "rows.npz"
 
 
 def write_fixtures():
     rng, label = np.random.default_rng(0), np.arange(90) % 3
     a, b = np.eye(3)[label] + rng.normal(0, 0.3, (90, 3)), rng.normal(size=(90, 2))
     images = np.uint8(rng.integers(100, size=(90, 8, 8)) + 70 * label[:, None, None])
-    np.savez_compressed("rows.npz", a=a, b=b, label=label, images=images)
-    for name, (binary, arguments) in RUNS.items():
+    np.savez_compressed(
+        "rows.npz", a=a, b=b, label=label, images=images, pair=np.arange(90) % 45, site=np.arange(90) // 45
+    )
+    table = pd.DataFrame(a.round(3)).add_prefix("a_").assign(label=label, town=rng.choice(["x", "y", ""], 90))
+    notes = [f"it is of the kind {word}" for word in rng.choice(["one", "two"], 90)]
+    table.assign(day=pd.date_range("2020-01-01", periods=90), note=notes).to_csv("rows.csv", index=False)
+    for name, (binary, arguments) in (RUNS | NEWER_RUNS).items():
         small = f"{arguments} --workdir={name} --seeds=1 --epochs=3 --hidden=4"
         assert driver.run(binary, small.split()) == 0
         for model in Path(name).glob("models/*.npz"):
-            predict = f"--mode=predict --workdir={name} --data=rows.npz --methods={model.stem}"
+            predict = f"--mode=predict --workdir={name} --data={data_of(name)} --methods={model.stem}"
             assert driver.run(binary, [*predict.split(), f"--output=predicted/{name}/{model.name}"]) == 0
         shutil.rmtree(f"{name}/figures")  # Pictures are large, and nothing reads them.
         Path(name, "report.html").unlink()

@@ -99,6 +99,15 @@ def test_bfloat16_rounds_the_operands_of_products_and_keeps_weights_and_sums_in_
     assert result.params[0, 0] == 1 + 2**-10 - 2**-12
 
 
+def test_each_of_several_devices_trains_several_runs_of_a_convolution():
+    def loss(params, state, batch, key, step):
+        return PRODUCTS["convolution"](batch, params).sum(), ({}, state)
+
+    method = Method(lambda *_: (jnp.zeros((3, 1)), ()), loss, optax.sgd(1))
+    four = [Run(str(seed), seed, lambda epoch: np.array([[0, 1]])) for seed in range(4)]
+    assert Sweep(lambda: method, np.ones((2, 3), "f4"), epochs=1).train(four)[3].params.tolist() == [[-2]] * 3
+
+
 def test_bfloat16_trains_nearly_as_float32_does():
     exact = trained(3)
     for shard in ("runs", "batch"):
@@ -110,6 +119,25 @@ def test_a_sweep_that_cannot_fit_is_refused_before_it_allocates(monkeypatch):
     vast = Method(lambda *_: (jnp.zeros(10**9), ()), lambda p, s, *_: (p.sum(), ({}, s)), optax.adam(1))
     with pytest.raises(MemoryError, match=r"run a needs at least 28\.0 GB of memory, and there is 1\.0 GB"):
         Sweep(lambda: vast, X, epochs=1).train([Run("a", 0, shuffled_batches(np.arange(8), 4, 0))])
+
+
+@pytest.mark.parametrize(
+    ("line", "file"),
+    [
+        ("0::/slurm/job_7/step_0", "slurm/job_7/memory.max"),
+        ("4:memory:/job_7/task", "memory/job_7/memory.limit_in_bytes"),
+    ],
+)
+def test_the_memory_limit_of_a_job_is_found_above_the_cgroup_of_its_process(
+    line, file, tmp_path, monkeypatch
+):
+    (tmp_path / file).parent.mkdir(parents=True)
+    (tmp_path / file).write_text("123456789\n")
+    (tmp_path / "memory.max").write_text("max\n")
+    (tmp_path / "own").write_text(f"2:cpu,cpuacct:/other\n{line}\n")
+    monkeypatch.setattr(memory, "_CGROUPS", tmp_path)
+    monkeypatch.setattr(memory, "_OWN_CGROUPS", tmp_path / "own")
+    assert memory.host_bytes() == 123456789
 
 
 def test_a_lazy_array_gives_the_rows_of_the_whole_one(monkeypatch):

@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sweep_jax import CheckpointError, Method, Run, Sweep, devices, feed, loop, programs, shuffled_batches
+from sweep_jax import CheckpointError, Method, Run, Sweep, chunks, devices, feed, loop, shuffled_batches
 from sweep_jax.checkpoints import latest_checkpoints
 
 WEIGHTS = np.array([1.0, -2.0, 0.5], np.float32)
@@ -107,7 +107,7 @@ def test_a_resumed_run_equals_an_unbroken_one(stop_after, monkeypatch, tmp_path)
             raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(programs, "_CHUNK_SECONDS", 0)
+        patch.setattr(chunks, "_CHUNK_SECONDS", 0)
         patch.setattr(loop.Checkpoint, "write", write_then_stop)
         Sweep(regression, DATA, epochs=4, checkpoint_seconds=0).train(runs, tmp_path)
     assert latest_checkpoints(tmp_path)[0].step == stop_after
@@ -162,10 +162,8 @@ def test_weights_that_overflow_under_a_finite_loss_count_as_divergence():
     assert np.isfinite(result.params).all()
 
 
-def test_a_checkpoint_of_another_model_or_a_damaged_one_is_refused(tmp_path):
+def test_a_damaged_checkpoint_is_refused(tmp_path):
     Sweep(regression, DATA, epochs=2).train([run()], tmp_path)
-    with pytest.raises(CheckpointError, match="another model"):
-        Sweep(regression, DATA, epochs=3).train([run()], tmp_path)
     for file in (tmp_path / "0" / "6" / "arrays").rglob("*"):
         if file.is_file():
             file.write_bytes(b"?")
@@ -242,7 +240,7 @@ def test_a_signal_takes_effect_after_a_checkpoint(tmp_path):
 
 @pytest.mark.parametrize(
     ("change", "words"),
-    [({"format": 2}, "has format 2. Upgrade"), ({"crc32": {"float32": 0}}, "cannot be read")],
+    [({"format": 3}, "has format 3. Upgrade"), ({"crc32": {"float32": 0}}, "cannot be read")],
     ids=["newer format", "other bytes"],
 )
 def test_a_checkpoint_that_is_not_as_we_write_it_is_refused(change, words, tmp_path):

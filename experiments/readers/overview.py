@@ -1,0 +1,51 @@
+"""What a run folder says of a user's own inputs: their columns in the report, and their fingerprint."""
+
+import itertools
+import json
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from experiments.harness.study import Table
+from experiments.readers.faults import listed
+from fit_jax.data.dataset import Dataset
+from fit_jax.data.review import column_kinds
+
+_MOST_COLUMNS = 100
+
+
+def _shortened(names: Sequence[str]) -> Iterator[str]:
+    """Abridges each run of names that differ only in their numbers, so that an odd one stands out."""
+    for _, group in itertools.groupby(names, lambda name: re.sub(r"\d+", "0", name)):
+        run = list(group)
+        yield from run if len(run) < 4 else [f"{run[0]} … {run[-1]}"]
+
+
+def columns_table(data: Dataset) -> list[Table]:
+    """Returns a table of each input's columns by kind, if any input has named columns."""
+    layouts = {name: each.layout for name, each in data.inputs.items()}
+    if not any(layout.get("columns") for layout in layouts.values()):
+        return []
+    lines = []
+    for name, kinds in column_kinds(data.encodings, layouts).items():
+        for kind in dict.fromkeys(kinds.values()):
+            columns = [column for column, own in kinds.items() if own == kind]
+            names = listed(list(_shortened(columns)), most=_MOST_COLUMNS)
+            lines.append({"input": name, "kind": kind, "count": f"{len(columns):,}", "columns": names})
+    return [Table("Columns", pd.DataFrame(lines), "--kinds changes a column's kind.")]
+
+
+def fingerprinted(values: Any) -> list[Any]:
+    """Returns arrays that hold all of a DataFrame or a sparse matrix, however those are stored."""
+    if sparse.issparse(values):
+        return [values.data, *(np.asarray(part, np.int64) for part in (values.indices, values.indptr))]
+    if not isinstance(values, pd.DataFrame):
+        return [values]
+    numeric = np.array([dtype.kind == "f" for dtype in values.dtypes])
+    text = json.dumps([list(values), values.iloc[:, ~numeric].to_numpy(object, na_value=None).tolist()])
+    numbers = values.iloc[:, numeric].to_numpy(float)
+    return [np.frombuffer(text.encode(), np.uint8), *([numbers] if numbers.size else [])]

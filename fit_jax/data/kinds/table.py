@@ -1,0 +1,174 @@
+"""A DataFrame of mixed columns, any of which may have empty cells."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from fit_jax.data.cells import registry
+from fit_jax.data.cells.base import spelled
+from fit_jax.data.cells.numbers import is_real, number_block
+from fit_jax.data.faults import Faults, listed
+from fit_jax.data.forms import numbers_of
+from fit_jax.data.kinds.base import Encoding
+from fit_jax.data.kinds.vector import Vector
+from fit_jax.frames import Frames
+from sweep_jax.blocks import blocks, mapped
+
+
+class _Cells(NamedTuple):
+    """A table as numbers, which are not yet scaled or dense.
+
+    `measures` are to be standardised, and `sources` names the column behind each. `others` are only centred.
+    `empty` has a column for each of the table's that is used.
+    """
+
+    measures: np.ndarray
+    sources: list[str]
+    others: list[Any]
+    empty: pd.DataFrame
+
+
+@dataclass(frozen=True)
+class Table(Encoding):
+    """Encodes each column by its kind. An empty cell gets the training mean, or no level and no word.
+
+    A row holds the standardised numbers, booleans and dates; then the other columns in their order; then the
+    indicators of empty cells. `offset` centres the last two parts. A row of empty cells is missing, and is 0.
+
+    Attributes:
+        columns: Each column's `kind`, with the fields of its encoding.
+        measures: The fields of the `Vector` that standardises the first part.
+        gaps: The columns that had empty cells in training, and so have an indicator.
+    """
+
+    columns: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    measures: Mapping[str, Any] | None = None
+    gaps: Sequence[str] = ()
+
+    @classmethod
+    def fit(cls, name: str, values: Any, train: np.ndarray, declared: Mapping[str, str] = {}) -> Self:
+        """`declared` holds the kinds of the columns that are not to be inferred."""
+        table, faults, columns = _named(name, values), Faults(), {}
+        known = table.iloc[train]
+        filled = ~_empty(known)
+        for place, (column, dtype, used) in enumerate(zip(table, table.dtypes, filled.any(0), strict=True)):
+            if used and dtype.kind in "iuf" and column not in declared:
+                columns[column] = {"kind": "number"}  # This spares a wide table the cost of each Series.
+                continue
+            with faults.noted(f"'{name}': column {column!r} "):
+                columns[column] = registry.fitted(known[column][filled[:, place]], declared.get(column))
+        blank = cls(name, (1,), columns=columns, unseen=not filled.any())
+        if faults:
+            blank._cells(table, faults)  # This names the faults of the other columns too, and raises.
+        cells = blank._cells(known[filled.any(axis=1)], faults, table)
+        if not len(cells.empty):
+            return blank
+        gaps = cells.empty.columns[cells.empty.any()].tolist()
+        means = [np.asarray(part.mean(axis=0)).ravel() for part in (*cells.others, cells.empty[gaps])]
+        offset, width = np.concatenate(means).tolist(), cells.measures.shape[1]
+        if not width + len(offset):
+            raise ValueError(f"'{name}' has nothing to learn from. Leave it out.")
+        measures = asdict(Vector.fit(name, cells.measures, np.arange(len(cells.empty)))) if width else None
+        return replace(blank, shape=(width + len(offset),), offset=offset, measures=measures, gaps=gaps)
+
+    def apply(self, values: Any) -> Any:
+        table = self._matched(values)
+        if self.unseen:
+            return np.zeros((len(table), *self.shape), np.float32)
+        cells = self._cells(table, Faults())
+        if self._vector:
+            self._vector.warn_of_extremes(blocks(cells.measures), cells.sources)
+        absent, offset = cells.empty.to_numpy().all(axis=1), np.array(self.offset, np.float32)
+        others = [*cells.others, cells.empty[list(self.gaps)].to_numpy()]
+
+        def encoded(rows: np.ndarray) -> np.ndarray:
+            parts = [part[rows].toarray() if sparse.issparse(part) else part[rows] for part in others]
+            first = [self._vector.standardised(cells.measures[rows])] if self._vector else []
+            joined = np.hstack([*first, np.hstack(parts, dtype=np.float32) - offset], dtype=np.float32)
+            joined[absent[rows]] = 0
+            return joined
+
+        return mapped(encoded, np.arange(len(table)))
+
+    def present(self, values: Any) -> np.ndarray:
+        return ~_empty(self._matched(values)[self._used]).all(axis=1)
+
+    def column_kinds(self) -> dict[str, str]:
+        return {column: description["kind"] for column, description in self.columns.items()}
+
+    def proportional(self) -> np.ndarray | None:
+        others = 0 if self.unseen else len(self.offset)
+        return np.arange(self.shape[0]) >= self.shape[0] - others if others else None
+
+    def undo(self, encoded: np.ndarray, like: Any) -> np.ndarray:
+        if others := [c for c, kind in self.column_kinds().items() if kind != "number"]:
+            raise ValueError(f"Only numbers can be reconstructed, and {listed(others)} are none.")
+        assert self._vector
+        return self._vector.undo(encoded[:, : len(self.columns)], like)
+
+    @functools.cached_property
+    def _vector(self) -> Vector | None:
+        return Vector(**self.measures) if self.measures else None
+
+    @functools.cached_property
+    def _used(self) -> list[str]:
+        return [column for column, kind in self.column_kinds().items() if kind != registry.EMPTY]
+
+    def _matched(self, values: Any) -> pd.DataFrame:
+        """Columns are matched by name where both sides have names, and otherwise by position."""
+        table, wanted = _named(self.name, values), list(self.columns)
+        named = all(isinstance(column, str) for column in getattr(values, "columns", [0]))
+        if named and not (lacking := [column for column in wanted if column not in table]):
+            return table
+        if named and wanted != [self.name] and not all(map(str.isdigit, wanted)):
+            raise ValueError(f"'{self.name}' lacks the columns {listed(lacking)}, which it was trained on.")
+        self.check_shape(table.shape[1:], [len(wanted)])
+        return table.set_axis(wanted, axis=1)
+
+    def _cells(self, table: pd.DataFrame, faults: Faults, whole: pd.DataFrame | None = None) -> _Cells:
+        """Reads the columns. If these rows have faults, those of the `whole` table are named."""
+        sources = [column for column in self._used if self.columns[column]["kind"] == "number"]
+        measures = [number_block(table[sources], faults, f"'{self.name}': ")]
+        others: list[Any] = []
+        for column in self._used:
+            if self.columns[column]["kind"] == "number":
+                continue
+            with faults.noted(f"'{self.name}': column {column!r} "):
+                reader = registry.restored(self.columns[column])
+                numbers = reader.encode(table[column])
+                (measures if reader.measured else others).append(numbers)
+                sources += [column] * (numbers.shape[1] if reader.measured else 0)
+        if faults and whole is not None:
+            self._cells(whole, Faults())
+        faults.refuse()
+        block, places = np.hstack(measures), pd.Index(self._used)
+        empty, first = _empty(table[self._used]), ~pd.Index(sources).duplicated()
+        empty[:, places.get_indexer(sources)[first]] = np.isnan(block)[:, first]
+        return _Cells(block, sources, others, pd.DataFrame(empty, columns=places))
+
+
+def _named(name: str, values: Any) -> pd.DataFrame:
+    """Returns the values as a DataFrame whose columns have distinct texts for names."""
+    if not isinstance(values, pd.DataFrame):
+        if isinstance(values, Frames) or values.ndim > 2:
+            raise ValueError(f"'{name}' is a table, so it needs rows and columns, and no further axis.")
+        values = pd.DataFrame(np.asarray(numbers_of(name, values)), copy=False)
+    table = values.set_axis([str(column) for column in values.columns], axis=1)
+    if twice := table.columns[table.columns.duplicated()].unique().tolist():
+        raise ValueError(f"'{name}' has several columns named {listed(twice)}. Give each a name of its own.")
+    return table
+
+
+def _empty(table: pd.DataFrame) -> Any:
+    """Marks the cells that are NA, or text of spaces alone."""
+    empty = table.isna().to_numpy(bool, copy=True)
+    for place, dtype in enumerate(table.dtypes):
+        if not is_real(dtype) and dtype.kind not in "mM":
+            with Faults().noted():  # Reading the column names its fault.
+                empty[:, place] = spelled(table.iloc[:, place])[0] < 0
+    return empty

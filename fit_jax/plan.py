@@ -1,0 +1,71 @@
+"""The one path from a `Dataset` to `Fitted` models, for the estimators and the binaries."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from fit_jax.fitted import Fitted
+from fit_jax.model import Model, Trial
+from sweep_jax import Method, Result, Sweep
+
+
+@dataclass(frozen=True)
+class _Build:
+    """A sweep's `build` function. Those with equal keys are equal, so they share their compilation."""
+
+    model: Model = field(compare=False)
+    key: Hashable
+
+    def __call__(self, **traced: Any) -> Method:
+        return self.model.method(**traced)
+
+
+class Plan:
+    """Checks trials, and sorts their runs into sweeps. `placement` holds arguments for every `Sweep`."""
+
+    def __init__(self, trials: Sequence[Trial], **placement: Any) -> None:
+        self._trials, self._runs, together = trials, {}, defaultdict(list)
+        for trial in trials:
+            self._runs[trial.name] = trial.model.runs(trial)
+            together[trial.model.key(trial.traced), id(trial.data.inputs)].append(trial)
+        self._sweeps = []
+        for members in together.values():
+            _, _, model, data, traced = members[0]
+            model.check(data)
+            if runs := [run for trial in members for run in self._runs[trial.name]]:
+                build = _Build(model, model.program_key(traced))
+                arguments: Any = {"build": build} | model.sweep_arguments(data) | placement
+                self._sweeps.append((Sweep(**arguments), runs))
+
+    def check_memory(self) -> None:
+        """Raises `MemoryError` if a sweep cannot fit."""
+        for sweep, runs in self._sweeps:
+            sweep.check(runs)
+
+    def train(self, directory: Path | None = None, **options: Any) -> dict[str, Result]:
+        """Trains the runs, or goes on from the checkpoints in `directory`. `options` go to `Sweep.train`."""
+        done = (
+            zip(runs, sweep.train(runs, directory, **options), strict=True) for sweep, runs in self._sweeps
+        )
+        return {run.name: result for pairs in done for run, result in pairs}
+
+    def restore(self, directory: Path) -> dict[str, Result]:
+        """Loads the runs, which must be finished."""
+        done = (zip(runs, sweep.restore(runs, directory), strict=True) for sweep, runs in self._sweeps)
+        return {run.name: result for pairs in done for run, result in pairs}
+
+    def fitted(self, results: dict[str, Result]) -> list[Fitted]:
+        """Completes each trial from the results of its runs. One that diverged gets no weights."""
+        found: dict[Hashable, Fitted] = {}
+        # Closed-form trials that agree in all that matters are fitted once.
+        keys = [
+            t.name if self._runs[t.name] else (t.model, id(t.data), t.seed if t.model.seeded else None)
+            for t in self._trials
+        ]
+        for key, trial in dict(zip(keys, self._trials, strict=True)).items():
+            own = [results[run.name] for run in self._runs[trial.name]]
+            weights = ({}, {}) if any(result.failure for result in own) else trial.model.fit(trial, own)
+            found[key] = Fitted(trial.model, weights, trial.data.encodings, trial.data.layouts, own)
+        return [found[key] for key in keys]

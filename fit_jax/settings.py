@@ -1,0 +1,34 @@
+"""Settings: class attributes of the form `name: Annotated[type, description] = default`.
+
+A third entry of the annotation may give a number's range, such as "[0, 1)".
+"""
+
+import functools
+from collections.abc import Mapping
+from typing import Annotated, Any, NamedTuple, get_args, get_origin, get_type_hints
+
+_hints: Any = functools.cache(get_type_hints)
+
+
+class Setting(NamedTuple):
+    default: Any
+    kind: Any
+    help: str
+    bounds: str | None = None
+
+
+def declared(owner: type) -> dict[str, Setting]:
+    """Returns the settings that a class and its bases declare."""
+    hints = _hints(owner, include_extras=True).items()
+    return {n: Setting(getattr(owner, n), *get_args(h)) for n, h in hints if get_origin(h) is Annotated}
+
+
+class Configurable:
+    """Takes the settings that its class declares from `config`. One that is missing keeps its default."""
+
+    def __init__(self, config: Mapping[str, Any]) -> None:
+        vars(self).update({name: config[name] for name in declared(type(self)) if name in config})
+
+    def settings(self) -> dict[str, Any]:
+        """Returns the settings that have an effect on this object, with their values."""
+        return {name: getattr(self, name) for name in declared(type(self))}

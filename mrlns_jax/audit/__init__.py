@@ -1,0 +1,1 @@
+"""Which modalities a model needs, and which would be enough for it."""

@@ -1,0 +1,82 @@
+"""Which features matter within each modality, judged on held-out rows."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from fit_jax.frames import Frames
+from mrlns_jax.audit.held_out import HeldOut
+from mrlns_jax.audit.variants import donors
+
+_MOST_FEATURES = 5000
+
+
+def audit_features(
+    estimator: Any,
+    X: Any,
+    y: Any,
+    *,
+    modalities: Mapping[str, Any] | None = None,
+    groups: Any = None,
+    cv: Any = 5,
+    random_state: Any = None,
+) -> pd.DataFrame:
+    """Gives the permutation importance of each modality's features on held-out rows.
+
+    A feature is a table's column, or an entry of an array's last axis, such as a sequence's channel. Its
+    importance is how much the loss grows when it is taken from another row, as a share of a constant
+    prediction's loss. Features that repeat each other share their importance. Each costs two predictions of
+    every row, and there may be 5,000 at most. The arguments are those of `audit_modalities`.
+
+    Returns:
+        A row for each modality and feature. `importance` is in the model of all modalities, and
+        `importance_alone` in that of the feature's own modality, where no other can make up for it. Each has
+        a 95% interval, in columns that end in `_low` and `_high`.
+    """
+    data = HeldOut(estimator, X, y, modalities, groups, cv, random_state)
+    if (count := sum(len(_names(x)) for x in data.views.values())) > _MOST_FEATURES:
+        raise ValueError(f"There are {count:,} features, and the most is {_MOST_FEATURES:,}. Give fewer.")
+    rows, constant, growth = [], [], defaultdict(list)
+    for fold in data.folds():
+        rows.append(fold.test)
+        constant.append(data.losses(fold.predict(()), fold.test))
+        for name, x in fold.views.items():
+            sources, owners = np.arange(len(fold.test)), np.flatnonzero(data.has(name)[fold.test])
+            for column, shown in {"importance": data.names, "importance_alone": (name,)}.items():
+                before = data.losses(fold.predict(shown), fold.test)
+                for place in range(len(_names(x))):
+                    sources[owners] = donors(owners, data.rng)
+                    outputs = fold.predict(shown, {name: _exchanged(x, place, sources)})
+                    growth[name, place, column].append(data.losses(outputs, fold.test) - before)
+    lines: dict[tuple[str, int], dict[str, float]] = defaultdict(dict)
+    for (name, place, column), parts in growth.items():
+        interval = data.share(*map(np.concatenate, (parts, constant, rows)))
+        lines[name, place] |= dict(zip((column, f"{column}_low", f"{column}_high"), interval, strict=True))
+    index = [(name, feature) for name, x in data.views.items() for feature in _names(x)]
+    return pd.DataFrame(lines.values(), pd.MultiIndex.from_tuples(index, names=["modality", "feature"]))
+
+
+def _names(x: Any) -> Any:
+    return (
+        x.columns
+        if isinstance(x, pd.DataFrame)
+        else range((x.values if isinstance(x, Frames) else x).shape[-1])
+    )
+
+
+def _exchanged(x: Any, place: int, sources: np.ndarray) -> Any:
+    """Returns a copy of one modality in which one feature comes from the rows `sources`."""
+    if isinstance(x, Frames):
+        return Frames(_exchanged(x.values, place, sources) * np.asarray(x.mask), x.lengths)
+    if sparse.issparse(x):
+        return sparse.hstack([x[:, :place], x[sources][:, [place]], x[:, place + 1 :]], format="csr")
+    copy = x.copy()
+    if isinstance(x, pd.DataFrame):
+        copy.isetitem(place, x.iloc[sources, place].array)
+    else:
+        copy[..., place] = x[sources, ..., place]
+    return copy

@@ -1,0 +1,1 @@
+"""Converts what earlier releases saved to the present format."""

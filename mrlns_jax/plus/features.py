@@ -1,0 +1,147 @@
+"""Turns each modality, of whatever shape, into the standardised columns that every expert reads."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fit_jax.data.scales import balanced
+from fit_jax.frames import Frames
+from sweep_jax.blocks import blocks
+
+Weights = dict[str, Any]  # Nested, with NumPy arrays as leaves.
+
+_CLIP = 8.0
+_WINDOW_CELLS = 384  # A sequence whose length varies gets about this many, in 2 to 16 windows.
+_MOST_CELLS = 32  # along an axis of an image or of a sequence of fixed length
+_KNEE = 2.0  # Softening is nearly linear within this many typical deviations of the median.
+_SOFTENING_ROWS = 4000
+
+
+def _averages(lengths: np.ndarray, steps: int, windows: int) -> np.ndarray:
+    """B×windows×steps: the share of each step in each of the equal windows that cover a length."""
+    width, starts = np.maximum(lengths, 1)[:, None, None] / windows, np.arange(steps)
+    edges = np.arange(windows)[:, None] * width
+    return np.maximum(np.minimum(edges + width, starts + 1) - np.maximum(edges, starts), 0) / width
+
+
+def _summary(values: np.ndarray, lengths: np.ndarray) -> list[np.ndarray]:
+    """The mean, spread and mean change of each channel, which do not depend on when something happens."""
+    real = (np.arange(values.shape[1]) < lengths[:, None])[..., None]
+    count = np.maximum(lengths, 1)[:, None]
+    mean = values.sum(axis=1, where=real) / count
+    spread = np.sqrt(np.square(values - mean[:, None]).sum(axis=1, where=real) / count)
+    return [mean, spread, np.abs(np.diff(values, axis=1)).sum(axis=1, where=real[:, 1:]) / count]
+
+
+def _shrunk(x: np.ndarray, axis: int) -> np.ndarray:
+    if x.shape[axis] <= _MOST_CELLS:
+        return x
+    shares = _averages(np.array([x.shape[axis]]), x.shape[axis], _MOST_CELLS)[0]
+    return np.moveaxis(np.tensordot(x, shares, (axis, 1)), -1, axis)
+
+
+def flattened(x: np.ndarray | Frames) -> np.ndarray:
+    """B×D. A vector stays as it is. A sequence or image gives its cells, pooled if many, and a summary."""
+    if isinstance(x, Frames):
+        lengths = np.asarray(x.lengths)
+        real = np.arange(x.values.shape[1]) < lengths[:, None]
+        values = np.where(real[..., None], np.asarray(x.values, float), 0)
+        windows = int(np.clip(_WINDOW_CELLS // values.shape[2], 2, 16))
+        parts = [_averages(lengths, values.shape[1], windows) @ values, *_summary(values, lengths)]
+    elif x.ndim > 2:
+        values = np.asarray(x, float)
+        values = _shrunk(values, 2) if x.ndim > 3 else values
+        frames = values.reshape(*values.shape[:2], -1)
+        parts = [_shrunk(values, 1), *_summary(frames, np.full(len(x), x.shape[1]))]
+    else:
+        parts = [np.asarray(x)]
+    return np.hstack([part.reshape(len(part), -1) for part in parts], dtype=np.float32)
+
+
+def fit_columns(
+    inputs: Sequence[Any],
+    present: np.ndarray,
+    train: np.ndarray,
+    proportional: Sequence[np.ndarray | None] = (),
+) -> Weights:
+    """The columns that vary in the `train` rows, with their means and scales, under the modality's number.
+
+    A modality without such columns is left out, so the result may be empty. One with `proportional` columns
+    also has their mask, and the `gain` that is the spread of its other columns.
+    """
+    fitted = {}
+    for m, x in enumerate(inputs):
+        rows = train[present[train, m]]
+        if len(rows) == 0:
+            continue
+        sums = sum(
+            np.stack([flat.sum(axis=0, dtype=float), np.square(flat, dtype=float).sum(axis=0)])
+            for flat in map(flattened, blocks(x, rows))
+        )
+        mean, square = np.asarray(sums) / len(rows)
+        kept = np.flatnonzero(square - mean**2 > 1e-10 * (1 + square))
+        if len(kept):
+            fitted[str(m)] = {"kept": kept, "mean": mean[kept], "scale": np.sqrt((square - mean**2)[kept])}
+            if proportional and (mask := proportional[m]) is not None:
+                scale, gain = balanced(fitted[str(m)]["scale"], mask[kept])
+                fitted[str(m)] |= {"scale": scale, "gain": np.array(gain), "proportional": mask[kept]}
+    return fitted
+
+
+def used(columns: Weights) -> list[int]:
+    """The numbers of the modalities that the model reads."""
+    return sorted(map(int, columns))
+
+
+def read_columns(
+    columns: Weights, inputs: Sequence[Any], present: np.ndarray, rows: np.ndarray
+) -> tuple[list[np.ndarray], np.ndarray]:
+    """Those rows of the modalities that are used, clipped and zero where absent, and which are present."""
+    xs = []
+    for m in used(columns):
+        own = columns[str(m)]
+        clip = _CLIP * own.get("gain", 1)
+        parts = [
+            np.clip((flat[:, own["kept"]] - own["mean"]) / own["scale"], -clip, clip).astype(np.float32)
+            for flat in map(flattened, blocks(inputs[m], rows))
+        ]
+        xs.append(np.where(present[rows, m, None], np.concatenate(parts), 0))
+    return xs, present[rows][:, used(columns)]
+
+
+def fit_softening(xs: Sequence[np.ndarray], present: np.ndarray, columns: Weights) -> Weights:
+    """For each column, the standardised asinh((x − median) / knee), which draws in heavy tails.
+
+    Proportional `columns` are left as they are.
+    """
+    fitted = {}
+    for m, whole in enumerate(xs):
+        own = columns[str(used(columns)[m])]
+        if "gain" in own:
+            whole = whole[:, ~own["proportional"]]
+        rows = np.flatnonzero(present[:, m])
+        x = whole[rows[:: -(-len(rows) // _SOFTENING_ROWS)]].astype(float)
+        median = np.median(x, axis=0)
+        # Ties with the median do not count, or a column that is mostly zero would have no spread.
+        deviations = np.sort(np.abs(x - median), axis=0)
+        middle = np.minimum((np.sum(deviations == 0, axis=0) + len(x)) // 2, len(x) - 1)
+        typical = deviations[middle, np.arange(x.shape[1])]
+        knee = _KNEE * np.where(typical > 0, typical, 1)
+        soft = np.arcsinh((x - median) / knee)
+        scale = np.where(typical > 0, soft.std(axis=0), 1)
+        fitted[str(m)] = {"median": median, "knee": knee, "mean": soft.mean(axis=0), "scale": scale}
+        fitted[str(m)] |= {name: own[name] for name in ("gain", "proportional") if name in own}
+    return fitted
+
+
+def softened(softening: Weights, xs: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """The columns with their tails drawn in. The rows of an absent modality are no longer zero."""
+    soft = []
+    for m, x in enumerate(xs):
+        own = {name: array.astype(np.float32) for name, array in softening[str(m)].items()}
+        chosen = own["proportional"] == 0 if "gain" in own else slice(None)
+        bent = np.arcsinh((x[:, chosen] - own["median"]) / own["knee"])
+        soft.append(x.copy())
+        soft[-1][:, chosen] = np.clip((bent - own["mean"]) / own["scale"], -_CLIP, _CLIP) * own.get("gain", 1)
+    return soft

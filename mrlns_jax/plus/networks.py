@@ -1,0 +1,172 @@
+"""One small network per fold, with a head on each modality and one on those that are present."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from fit_jax.nn.functions import cosine_decay
+from mrlns_jax.losses import Task
+from mrlns_jax.plus.features import Weights, fit_softening
+from mrlns_jax.plus.losses import mrlns_plus_loss
+from mrlns_jax.plus.samples import FOLDS, Opinions, Samples, tabulate
+from sweep_jax import Method, Run
+from sweep_jax.runs import Batches, Tree
+
+_EPOCH_STEPS = 100
+_HIDING = 0.3  # The chance that a modality is hidden from the joint head.
+
+
+class Network(nn.Module):
+    """Gives the joint head's B×K outputs, and the own heads' M×B×K. `seen` is B×M."""
+
+    width: int
+    outputs: int
+
+    @nn.compact
+    def __call__(self, xs: list[jax.Array], seen: jax.Array) -> tuple[jax.Array, jax.Array]:
+        def dense(name: str, x: jax.Array, size: int) -> jax.Array:
+            """A stack of inputs gets a stack of layers in one product, which compiles sooner."""
+            kernel = self.param(f"{name}_kernel", _uniform, (*x.shape[:-2], x.shape[-1], size))
+            bias = self.param(f"{name}_bias", nn.initializers.zeros, (*x.shape[:-2], 1, size))
+            return x @ kernel + bias
+
+        codes = nn.gelu(jnp.stack([dense(f"encoder_{m}", x, self.width) for m, x in enumerate(xs)]))
+        shares = seen.T / jnp.sqrt(jnp.maximum(seen.sum(axis=1), 1))
+        mixed = jnp.sum(dense("mixers", codes, self.width) * shares[..., None], axis=0)
+        return dense("joint", nn.gelu(mixed), self.outputs), dense("heads", codes, self.outputs)
+
+
+def _uniform(key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
+    """Draws as one vector, because the generator compiles slowly for more axes."""
+    return (2 * jax.random.uniform(key, (math.prod(shape),)) - 1).reshape(shape) * math.sqrt(3 / shape[-2])
+
+
+def _coarse_uniform(key: jax.Array, rows: int, columns: int) -> jax.Array:
+    """Numbers in [0, 1) on a grid of 256. Four come from each random word, the dearest part of a step."""
+    words = jax.random.bits(key, (-(-rows * columns // 4),), jnp.uint32)
+    return jax.lax.bitcast_convert_type(words, jnp.uint8).ravel()[: rows * columns].reshape(rows, -1) / 256
+
+
+@dataclass(frozen=True)
+class Training:
+    """The engine's `build` function. Equal ones share a compilation."""
+
+    classes: int
+    width: int
+
+    def __call__(self, learning_rate: Any, dropout: Any, weight_decay: Any, steps: Any) -> Method:
+        network = Network(self.width, max(self.classes, 1))
+        task: Task = "multiclass" if self.classes else "regression"
+
+        def init(key: jax.Array, batch: Tree) -> tuple[Tree, Tree]:
+            return network.init(key, batch["xs"], batch["present"])["params"], {}
+
+        def loss(params: Tree, state: Tree, batch: Tree, key: jax.Array, step: jax.Array) -> Tree:
+            present, ends = batch["present"], np.cumsum([x.shape[1] for x in batch["xs"]])
+            *noise, draws = jnp.split(_coarse_uniform(key, len(present), ends[-1] + len(ends)), ends, axis=1)
+            xs = [x * (u >= dropout) / (1 - dropout) for x, u in zip(batch["xs"], noise, strict=True)]
+            draws = jnp.where(present, draws, -1)
+            seen = present & ((draws >= _HIDING) | (draws == draws.max(axis=1, keepdims=True)))
+            heads: Tree = network.apply({"params": params}, xs, seen)
+            joint, own = heads if self.classes else (head[..., 0] for head in heads)
+            terms = mrlns_plus_loss(
+                batch["labels"], joint, own, task, present=present.T, weights=batch["weights"]
+            )
+            return terms.joint + terms.sufficiency, (terms._asdict(), state)
+
+        optimizer = optax.adamw(cosine_decay(learning_rate, steps), weight_decay=weight_decay)
+        return Method(init, loss, optax.flatten(optimizer))
+
+
+class Plan(NamedTuple):
+    """`Sweep(build, data, epochs=epochs).train(runs)` trains the folds. `data` is the same for every seed."""
+
+    build: Training
+    data: Tree
+    epochs: int
+    runs: list[Run]
+
+
+def _batches(rows: np.ndarray, size: int, seed: int) -> Batches:
+    """Equally many batches in each epoch, however many rows a fold has, so that folds train side by side."""
+
+    def batches(epoch: int) -> np.ndarray:
+        rng, passes = np.random.default_rng([seed, epoch]), -(-_EPOCH_STEPS * size // len(rows))
+        return np.resize(rng.permuted(np.tile(rows, (passes, 1)), axis=1), (_EPOCH_STEPS, size))
+
+    return batches
+
+
+def plan(
+    samples: Samples,
+    *,
+    folds: int = FOLDS,
+    epochs: int | None = None,
+    most_epochs: int = 1000,
+    width: int | None = None,
+    batch_size: int | None = None,
+    learning_rate: float = 0.003,
+    dropout: float | None = None,
+    weight_decay: float = 0.1,
+    name: str = "fold",
+) -> Plan:
+    """Plans one run for each fold, named `name`/0, `name`/1 and so on. An epoch is 100 batches.
+
+    What is left as None follows from the numbers of rows and columns: more rows get a wider network and
+    more and larger batches, and more columns per row get more input dropout.
+    """
+    kept, table, _ = tabulate(samples, folds)
+    table = table.softened(fit_softening(table.xs, table.present, kept))
+    rows, columns = len(table.rows), sum(x.shape[1] for x in table.xs)
+    epochs = int(np.clip(rows // 240, 6, 15) + rows // 5000) if epochs is None else epochs
+    epochs = min(epochs, most_epochs)
+    width = width or (64 if rows < 2500 else 128)
+    size = batch_size or (64 if rows < 10_000 else 256)
+    dropout = min(0.3, 2.5 * columns / rows) if dropout is None else dropout
+    settings = {"learning_rate": learning_rate, "dropout": dropout, "weight_decay": weight_decay}
+    settings["steps"] = epochs * _EPOCH_STEPS
+    seeds = np.random.SeedSequence(samples.seed).generate_state(table.folds.max() + 1).tolist()
+    runs = [
+        Run(f"{name}/{fold}", seed, _batches(np.flatnonzero(table.folds != fold), size, seed), settings)
+        for fold, seed in enumerate(seeds)
+    ]
+    labels = samples.labels[table.rows].astype(np.int32 if samples.classes else np.float32)
+    data = {"xs": table.xs, "present": table.present, "labels": labels, "weights": np.float32(table.weights)}
+    return Plan(Training(samples.classes, width), data, epochs, runs)
+
+
+def _gelu(x: np.ndarray) -> np.ndarray:
+    return 0.5 * x * (1 + np.tanh(math.sqrt(2 / np.pi) * x * (1 + 0.044715 * x * x)))
+
+
+def _dense(params: Weights, name: str, x: np.ndarray) -> np.ndarray:
+    return x @ params[f"{name}_kernel"] + params[f"{name}_bias"]
+
+
+def encode(params: Weights, xs: list[np.ndarray]) -> np.ndarray:
+    """M×B×width: one network's hidden features. Prediction uses NumPy, so it never waits for a compiler."""
+    return _gelu(np.stack([_dense(params, f"encoder_{m}", x.astype(float)) for m, x in enumerate(xs)]))
+
+
+def network_opinions(weights: Weights, xs: list[np.ndarray]) -> Opinions:
+    """The mean outputs of the networks in `weights["folds"]`, less the constant `weights["base"]`."""
+    networks = [weights["folds"][fold] for fold in sorted(weights["folds"])]
+    codes = [encode(params, xs) for params in networks]
+    own = np.mean([_dense(params, "heads", code) for params, code in zip(networks, codes, strict=True)], 0)
+    mixed = [_dense(params, "mixers", code) for params, code in zip(networks, codes, strict=True)]
+
+    def joint(seen: np.ndarray) -> np.ndarray:
+        shares = seen / np.sqrt(np.maximum(seen.sum(axis=1, keepdims=True), 1))
+        outputs = [
+            _dense(params, "joint", _gelu(np.einsum("bm,mbw->bw", shares, parts)))
+            for params, parts in zip(networks, mixed, strict=True)
+        ]
+        return np.mean(outputs, axis=0) - weights["base"]
+
+    return own.swapaxes(0, 1) - weights["base"], joint

@@ -1,0 +1,1 @@
+"""The loss terms that a method adds to a backbone's own loss."""

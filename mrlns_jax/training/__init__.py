@@ -1,0 +1,1 @@
+"""Turns a backbone and its terms, or a baseline, into what the engine trains."""

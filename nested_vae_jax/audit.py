@@ -1,0 +1,56 @@
+"""The table of `NestedVAE.audit`."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+from sklearn.metrics import recall_score
+
+from nested_vae_jax import scores
+
+MOST_ROWS = 5000
+
+
+def _balanced_accuracy(codes: np.ndarray, labels: np.ndarray, together: np.ndarray | None = None) -> float:
+    guess = scores.probed(codes, labels, 0, together)
+    return recall_score(labels, guess, labels=np.unique(labels), average="macro")
+
+
+def _of_groups(codes: Mapping[str, np.ndarray], groups: np.ndarray) -> dict[str, dict[str, float]]:
+    labelled = np.flatnonzero(groups >= 0)
+    if not scores.can_match(groups[labelled]):
+        raise ValueError("An audit of groups needs rows that share a group, and rows that do not.")
+    rows, table = scores.matched_rows(labelled, groups), {}
+    sizes = np.bincount(groups[rows])[groups[rows]]
+    chance = 0.5, np.mean(sizes[sizes > 1] - 1) / (len(rows) - 1)
+    found = {name: scores.matching_scores(own[rows], groups[rows]) for name, own in codes.items()}
+    if scores.are_classes(known := groups[labelled]):
+        table["group_accuracy"] = {name: _balanced_accuracy(x[labelled], known) for name, x in codes.items()}
+        table["group_accuracy"]["chance"] = 1 / len(np.unique(known))
+    for metric, level in zip(scores.MATCHING, chance, strict=True):
+        table[metric] = {name: own[metric] for name, own in found.items()} | {"chance": level}
+    return table
+
+
+def _of_domains(
+    codes: Mapping[str, np.ndarray], domains: np.ndarray, groups: np.ndarray | None
+) -> dict[str, dict[str, float]]:
+    if not scores.can_match(domains):
+        raise ValueError("An audit of domains needs rows from two or more, and two rows that share one.")
+    if groups is not None:
+        groups = np.where(groups < 0, groups.max() + np.cumsum(groups < 0), groups)
+    together = None if groups is None or scores.are_classes(groups) else groups
+    return {
+        "domain_accuracy": {name: _balanced_accuracy(own, domains, together) for name, own in codes.items()}
+        | {"chance": 1 / len(np.unique(domains))},
+        "mixing": {name: scores.mixing(own, domains, groups) for name, own in codes.items()} | {"chance": 1},
+    }
+
+
+def audited(
+    codes: Mapping[str, np.ndarray], groups: np.ndarray | None, domains: np.ndarray | None
+) -> pd.DataFrame:
+    """Returns a row for each score, with a column for each of the `codes` and one for chance."""
+    table = {} if groups is None else _of_groups(codes, groups)
+    table |= {} if domains is None else _of_domains(codes, domains, groups)
+    return pd.DataFrame(table).T.rename_axis("score")

@@ -1,0 +1,35 @@
+"""The leading principal components of the inputs, on which the twins and the search for pairs work."""
+
+import numpy as np
+
+from fit_jax.data.scales import unit_range
+from fit_jax.model import Tree
+from sweep_jax.blocks import blocks
+
+_CLIP = 5.0  # standard deviations. Without it, a column that is rarely set would make a component.
+_MOST_VALUES, _FEWEST_ROWS = 2**24, 256
+
+
+def _flat(x: np.ndarray) -> np.ndarray:
+    return unit_range(x).reshape(len(x), -1).clip(-_CLIP, _CLIP)
+
+
+def some(rows: np.ndarray, most: int, seed: int = 0) -> np.ndarray:
+    """Returns a sorted sample of the rows, or all if they are no more than `most`."""
+    return np.sort(np.random.default_rng(seed).permutation(rows)[:most])
+
+
+def fit_components(x: np.ndarray, rows: np.ndarray, count: int) -> Tree:
+    """Returns the `mean` and up to `count` `axes`, from a sample of the rows that bounds the memory."""
+    from sklearn.utils.extmath import randomized_svd  # --help should not wait for it.
+
+    flat = _flat(x[some(rows, max(_MOST_VALUES // x[:1].size, _FEWEST_ROWS))]).astype(float)
+    mean = flat.mean(axis=0)
+    _, sizes, axes = randomized_svd(flat - mean, min(count, *flat.shape), n_iter=5, random_state=0)
+    return {"mean": np.float32(mean), "axes": np.float32(axes[sizes >= 1e-6 * sizes[0]].T)}
+
+
+def projected(components: Tree, x: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Returns the components of those rows of the encoded inputs `x`."""
+    mean, axes = components["mean"].astype(float), components["axes"].astype(float)
+    return np.concatenate([(_flat(block) - mean) @ axes for block in blocks(x, rows)])

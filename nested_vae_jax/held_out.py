@@ -1,0 +1,116 @@
+"""Sets pairs aside, and judges a code by them. A model that has memorised its pairs cannot fool these."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import scipy
+
+from fit_jax.data.dataset import Dataset
+from fit_jax.data.splits import Split, hold_out
+
+_GROUP_SHARE, _ROW_SHARE = 1 / 6, 1 / 10
+_MOST_ROWS, _MOST_PAIRS = 500, 1000
+_FEWEST_PAIRS = 5
+_MANY_GROUPS, _SMALL_GROUP = 12, 50
+_MOST_CORRELATION = 0.9999
+_SPARE = 0.25  # the least scale of a coordinate, which a group that was never paired may need
+
+
+class HeldOut(NamedTuple):
+    """2×Q `pairs`, as places in the sorted `rows`, and the Q×Q mask of crossed pairs whose groups differ."""
+
+    rows: np.ndarray
+    pairs: np.ndarray
+    unrelated: np.ndarray
+
+    def scales(self, codes: np.ndarray) -> np.ndarray:
+        """Returns √(ρ/(1 − ρ²)) for each coordinate, where ρ is the share of its variance that pairs share.
+
+        For standard Gaussian coordinates, that makes the squared distance the evidence against a pair. The
+        coordinates come in falling order of ρ, and the scales are smoothed to fall too.
+        """
+        from sklearn.isotonic import isotonic_regression  # --help should not wait for it.
+
+        within, total = np.square(np.subtract(*codes[self.pairs])).mean(axis=0) / 2, codes.var(axis=0)
+        rho = isotonic_regression((total - within) / (total + 1e-12), increasing=False)
+        rho = rho.clip(0, _MOST_CORRELATION)
+        return np.maximum(np.sqrt(rho / (1 - rho**2)), _SPARE)
+
+    def error(self, codes: np.ndarray) -> float:
+        """Returns the share of unrelated rows that lie nearer to a row than its partner does."""
+        distances = scipy.spatial.distance.cdist(*codes[self.pairs])
+        own = distances.diagonal()
+        wrong = np.sign(own[:, None] - distances) + np.sign(own - distances)
+        return float(0.5 + wrong[self.unrelated].mean() / 4)
+
+    def threshold(self, codes: np.ndarray) -> float:
+        """Returns the middle of the distances that tell pairs from unrelated rows nearly as well as any."""
+        distances = scipy.spatial.distance.cdist(*codes[self.pairs])
+        near, far = np.sort(distances.diagonal()), np.sort(distances[self.unrelated])
+        tried = np.linspace(0, np.quantile(far, 0.9), 1000)
+        gains = np.searchsorted(near, tried, "right") / len(near) - np.searchsorted(
+            far, tried, "right"
+        ) / len(far)
+        return float(np.median(tried[gains >= gains.max() - 0.02]))
+
+
+class Division(NamedTuple):
+    """The data without the held-out rows, those rows' pairs, and whether whole groups were set aside."""
+
+    rest: Dataset
+    held: HeldOut
+    by_group: bool
+
+
+def _pairs_of(data: Dataset, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Returns 2×Q of the given pairs that touch the rows, or of the pairs that the rows can form."""
+    if data.pairs is not None:
+        pairs = data.pairs[np.isin(data.pairs, rows).any(axis=1)]
+        return pairs[rng.permutation(len(pairs))[:_MOST_PAIRS]].T
+    rows = rows[np.lexsort((rng.random(len(rows)), data.groups[rows]))][: 4 * _MOST_ROWS]
+    groups, cells = data.groups[rows], rows if data.domains is None else data.domains[rows]
+    first, second = np.nonzero((groups[:, None] == groups) & (cells[:, None] < cells))
+    # A large group has pairs by the square of its size, and should count only by its size.
+    urgency = rng.exponential(size=len(first)) * np.bincount(groups)[groups[first]]
+    return rows[np.stack([first, second])[:, np.argsort(urgency)[:_MOST_PAIRS]]]
+
+
+def _held_out(data: Dataset, aside: np.ndarray, rng: np.random.Generator) -> HeldOut:
+    """Rows without a partner count too, since they may be of a kind that the code must keep apart."""
+    pairs = _pairs_of(data, aside, rng)
+    rows = np.union1d(pairs, rng.permutation(aside)[: 2 * _MOST_ROWS])
+    return HeldOut(rows, np.searchsorted(rows, pairs), data.groups[pairs[0], None] != data.groups[pairs[1]])
+
+
+def _can_pair(data: Dataset) -> bool:
+    if data.pairs is not None:
+        return len(data.pairs) >= _FEWEST_PAIRS
+    rows = data.split.train
+    cells = np.unique([data.groups[rows], rows if data.domains is None else data.domains[rows]], axis=1)
+    return bool(np.sum(np.bincount(cells[0]) > 1) > 1)
+
+
+def divided(data: Dataset, seed: int) -> Division:
+    """Many small groups stand for more to come, so some are held out whole. Of classes, some rows are.
+
+    Data that is too small to divide is judged by its training pairs.
+    """
+    train, rng = data.split.train, np.random.default_rng([seed, 3])
+    groups = np.unique(data.groups[train])
+    by_group = not data.pairs_are_found and len(groups) >= max(_MANY_GROUPS, len(train) / _SMALL_GROUP)
+    if by_group:
+        share = min(_GROUP_SHARE, 2 * _MOST_ROWS / len(train))
+        aside = train[np.isin(data.groups[train], rng.permutation(groups)[: round(share * len(groups))])]
+    else:
+        strata = np.zeros_like(data.groups) if data.pairs_are_found else data.groups
+        aside = hold_out(train, strata, min(_ROW_SHARE, _MOST_ROWS / len(train)), seed)[1]
+    kept = None if data.pairs is None else data.pairs[~np.isin(data.pairs, aside).any(axis=1)]
+    rest = replace(data, split=Split(np.setdiff1d(train, aside)), pairs=kept)
+    held = _held_out(data, aside, rng)
+    if held.pairs.shape[1] >= _FEWEST_PAIRS and held.unrelated.any() and _can_pair(rest):
+        return Division(rest, held, by_group)
+    held = _held_out(data, train, rng)
+    if not held.unrelated.any():  # The pairs link all rows, so any two that are not a pair stand in.
+        held = held._replace(unrelated=~np.eye(len(held.unrelated), dtype=bool) | (len(held.unrelated) == 1))
+    return Division(data, held, False)

@@ -1,0 +1,128 @@
+"""Finds pairs where labels are lacking: mutual nearest neighbours across domains (Haghverdi et al., 2018)."""
+
+import warnings
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from scipy.sparse.csgraph import minimum_spanning_tree
+
+from fit_jax.data.dataset import Dataset
+from nested_vae_jax.components import fit_components, projected, some
+from nested_vae_jax.pairs import PairSampler, drawn_pairs
+from nested_vae_jax.twin import domain_shifts
+
+_COMPONENTS, _NEIGHBOURS = 30, 15
+_MOST_ROWS = 20_000  # The search is quadratic, so larger data is sampled.
+_FAR, _APART = 1.2, 1.5  # the reach of a pair that is refused, and of domains that may share nothing
+_FAR_DOMAINS = 1.1  # times the usual reach of the longest link that is needed
+_CLUSTERED = 0.85  # a distance between partners, where unrelated rows are √2 apart
+_LEAST_SHARE = 0.1  # of some domain's rows must have a partner, or those that do are accidents
+_FEWEST_PAIRS = 10
+_CURE = "Give `groups` for some rows, or pairs that you know."
+
+
+class _Matches(NamedTuple):
+    """2×P mutual neighbours with their distances, and each row's `nearest` rows in any domain.
+
+    `reach` is the distance in units of that to the last of those nearest rows.
+    """
+
+    pairs: np.ndarray
+    distance: np.ndarray
+    reach: np.ndarray
+    nearest: np.ndarray
+
+
+def _matches(z: np.ndarray, domains: np.ndarray) -> _Matches:
+    from sklearn.neighbors import NearestNeighbors  # --help should not wait for it.
+    from sklearn.preprocessing import normalize
+
+    z, links = normalize(z - z.mean(axis=0)).astype(np.float32), []
+    sizes = np.bincount(domains)
+    for domain in np.flatnonzero(sizes):
+        own, others = np.flatnonzero(domains == domain), np.flatnonzero(domains != domain)
+        count = int(np.clip(len(own) // 5, 1, _NEIGHBOURS))
+        nearest = NearestNeighbors(n_neighbors=count).fit(z[own]).kneighbors(z[others])[1]
+        links.append([np.repeat(others, count), own[nearest].ravel()])
+    asked, found = np.hstack(links)
+    graph = sparse.csr_array((np.ones(len(asked), bool), (asked, found)), (len(z), len(z)))
+    pairs = np.stack(sparse.triu(graph.multiply(graph.T)).nonzero())
+    count = int(np.clip(len(z) // 10, 1, _NEIGHBOURS))
+    radii, nearest = NearestNeighbors(n_neighbors=count).fit(z).kneighbors()
+    distance = np.linalg.norm(z[pairs[0]] - z[pairs[1]], axis=1) + 1e-6
+    return _Matches(pairs, distance, distance / (radii[pairs, -1].min(axis=0) + 1e-3), nearest)
+
+
+def _by_link(values: np.ndarray, ends: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each pair, the median value of its two domains, and whether the shortest tree links those."""
+    low, high = np.sort(ends, axis=0)
+    table = np.zeros((high.max() + 1, high.max() + 1))
+    table[low, high] = pd.Series(values).groupby([low, high]).transform("median")
+    return table[low, high], minimum_spanning_tree(table).toarray()[low, high] > 0
+
+
+def mutual_neighbours(z: np.ndarray, domains: np.ndarray) -> np.ndarray:
+    """Returns 2×P rows of `z` that are mutual neighbours across two domains, and not far apart.
+
+    Centring each domain would align domains that hold different things. So a first search links each domain
+    to the nearest others only, and those pairs give each domain's shift. A second search without the shifts
+    refuses pairs, and whole links between two domains, that are far by the standard of a row's neighbours.
+    Rows of a kind that no other domain has are paired among themselves, so that they stay a cluster.
+    """
+    first = _matches(z, domains)
+    linked = first.pairs[:, _by_link(first.distance, domains[first.pairs])[1]]
+    shifts = domain_shifts(np.subtract(*z[linked]), domains[linked])
+    pairs, distance, reach, nearest = _matches(z - shifts[domains], domains)
+    usual, in_tree = _by_link(reach, domains[pairs])
+    near = (reach < _FAR) & (usual <= _FAR_DOMAINS * usual[in_tree].max())
+    pairs, alone = pairs[:, near], ~np.isin(np.arange(len(z)), pairs[:, near])
+    if pd.Series(~alone).groupby(domains).mean().max() < _LEAST_SHARE:
+        return pairs[:, :0]
+    before, needed = _by_link(first.reach, domains[first.pairs])
+    if before[needed].max() > _APART and (alone.mean() > 0.2 or np.median(distance[near]) > _CLUSTERED):
+        warnings.warn(
+            "Some domains lie far apart, and no shared clusters show that they hold the same kinds of rows. "
+            f"If they have nothing in common, their pairs join unlike rows. {_CURE}",
+            stacklevel=2,
+        )
+    alone &= alone[nearest].mean(axis=1) > 0.5
+    own = np.stack([np.repeat(np.flatnonzero(alone), nearest.shape[1]), nearest[alone].ravel()])
+    return np.hstack([pairs, own[:, np.ptp(domains[own], axis=0) == 0]])
+
+
+def with_found_pairs(data: Dataset) -> Dataset:
+    """Pairs the training rows of encoded data in which some or all `groups` are −1, for unlabelled.
+
+    Labelled rows are paired by their groups, and no found pair joins two groups. Each unlabelled row then
+    becomes a group of its own.
+    """
+    (x,), train, groups = data.values, data.split.train, data.groups
+    labelled, parts = train[groups[train] >= 0], [np.zeros((2, 0), int)]
+    if data.domains is not None and len(np.unique(data.domains[train])) > 1:
+        # Taking the domains in turn keeps a small one whole.
+        shuffled = np.random.default_rng(0).permutation(train)
+        turn = pd.Series(shuffled).groupby(data.domains[shuffled]).cumcount().to_numpy()
+        rows = np.sort(shuffled[np.argsort(turn, kind="stable")[:_MOST_ROWS]])
+        z = projected(fit_components(x, rows, _COMPONENTS), x, rows)
+        found = rows[mutual_neighbours(z, data.domains[rows])]
+        parts.append(found[:, (groups[found].min(axis=0) < 0) | (np.ptp(groups[found], axis=0) == 0)])
+    elif not len(labelled):
+        raise ValueError(
+            f"There is only one domain, so no pair can cross two and nothing is forgotten. {_CURE}"
+        )
+    crosses = len(parts) > 1
+    cells = pd.Series(data.domains[labelled] if crosses else labelled).groupby(groups[labelled])
+    if len(pairable := labelled[cells.transform("nunique") > 1]):
+        count = max(parts[-1].shape[1] * len(pairable) // len(train), min(len(pairable), _MOST_ROWS))
+        sampler = PairSampler(groups, data.domains if crosses else None, some(pairable, _MOST_ROWS))
+        parts.append(drawn_pairs(sampler, 0, count if crosses else 10 * count))
+    if (pairs := np.hstack(parts)).shape[1] < _FEWEST_PAIRS:
+        raise ValueError(
+            f"There are only {pairs.shape[1]} pairs of close mutual neighbours or of labelled rows, so the "
+            f"rows are too few or the domains have nothing in common to learn. {_CURE}"
+        )
+    own = np.where(groups < 0, groups.max() + np.cumsum(groups < 0), groups)
+    return replace(data, groups=own, pairs=pairs.T, pairs_are_found=True)

@@ -1,0 +1,107 @@
+"""The read-out of `nested_vae_plus`: held-out pairs choose the network's code, its twin's, or both."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from fit_jax.data.dataset import Dataset
+from fit_jax.model import Tree
+from nested_vae_jax.components import some
+from nested_vae_jax.held_out import Division
+from nested_vae_jax.twin import fit_twin, twin_codes
+
+Encode = Callable[[np.ndarray], np.ndarray]  # from rows to their codes
+
+_MOST_ROWS = 2000
+_TIE = 5e-4  # errors that differ by less
+_GAIN, _LOSS, _LEAD = 0.95, 0.005, 0.015
+_LEAK = 0.1  # of mixing, and of a probe's accuracy
+_PROBED_ROWS = 500
+
+
+def _spread(codes: np.ndarray) -> float:
+    return float(np.sqrt(codes.var(axis=0).sum())) + 1e-12
+
+
+def _keeps_domain(network: np.ndarray, twin: np.ndarray, domains: np.ndarray) -> bool:
+    """Says whether a random forest tells the domain better when the twin's code joins the network's."""
+    from nested_vae_jax.scores import probed  # --help should not wait for scikit-learn.
+
+    if np.bincount(domains).max() < 2:
+        return True  # Nothing can be cross-validated, so nothing speaks for the twin.
+    alone, both = (np.mean(probed(x, domains, 0) == domains) for x in (network, np.hstack([network, twin])))
+    return bool(both > alone + _LEAK)
+
+
+def _shares(
+    network: np.ndarray, twin: np.ndarray, data: Dataset, division: Division, leaks: Callable[[], bool]
+) -> tuple[float, float]:
+    """Returns the weights of both codes, which are given for the held-out rows.
+
+    Side by side they spread equally far, which serves groups that training never saw. But the twin forgets
+    less of a domain. So where there are domains, it must find the partners better and mix nearly as well.
+    If both find nearly every partner, the twin enters unless it `leaks` the domain.
+    """
+    from nested_vae_jax.scores import mixing
+
+    held = division.held
+    choices = {"network": (1, 0), "both": (1, _spread(network) / _spread(twin)), "twin": (0, 1)}
+    codes = {name: np.hstack([a * network, b * twin]) for name, (a, b) in choices.items()}
+    errors = {name: held.error(own) for name, own in codes.items()}
+    if data.domains is None:
+        allowed = {name for name in choices if errors[name] <= errors["network"] + _LOSS}
+    else:
+        labels = data.domains[held.rows], data.groups[held.rows]
+        mixed = {name: mixing(own, *labels) for name, own in codes.items()}
+        allowed = {
+            name
+            for name in choices
+            if errors[name] < _GAIN * errors["network"] and mixed[name] >= min(mixed["network"], 1) - _LEAK
+        }
+        if not allowed and max(errors["network"], errors["both"]) < _TIE and not leaks():
+            allowed = {"both"}
+    best = "both" if "both" in allowed else "network"
+    far_ahead = errors["twin"] <= max(errors[best] / 2 + _TIE, errors[best] - _LEAD)
+    return choices["twin" if "twin" in allowed and far_ahead else best]
+
+
+def fit_read_out(
+    final: Encode, pilot: Encode, data: Dataset, division: Division, seed: int, with_twin: bool
+) -> Tree:
+    """Returns a linear `map` from the codes to the embedding, its `threshold`, and any `twin` that it reads.
+
+    `final` is the network that is kept. `pilot` has not seen the held-out rows, and may be the same one.
+    """
+    held, rows = division.held, some(data.split.train, _MOST_ROWS)
+    own, trial = final(rows).astype(float), pilot(held.rows).astype(float)
+    scales, width = held.scales(trial), own.shape[1]
+    units = [codes.std(axis=0) for codes in (own, pilot(some(division.rest.split.train, _MOST_ROWS)))]
+    gains, pilot_gains = (scales * (unit > 1e-6) / np.maximum(unit, 1e-6) for unit in units)
+    twin = fit_twin(data, division, width, seed) if with_twin else None
+
+    def leaks() -> bool:
+        assert twin is not None
+        assert data.domains is not None
+        few = some(data.split.train, _PROBED_ROWS)
+        codes = final(few) * gains, twin_codes(twin.weights, data.values[0], few)
+        return _keeps_domain(*codes, data.domains[few])
+
+    a, b = _shares(trial * pilot_gains, twin.held, data, division, leaks) if twin else (1, 0)
+    if twin is None or b == 0:
+        return {"map": np.diag(gains), "threshold": np.array(held.threshold(trial * pilot_gains))}
+    factors = np.concatenate([a * gains, np.full(width, b)])
+    both = np.hstack([own, twin_codes(twin.weights, data.values[0], rows)]) * factors
+    axes = np.linalg.eigh(np.cov(both.T))[1][:, ::-1][:, :width] if a else np.eye(2 * width)[:, width:]
+    axes = axes * np.sign(axes[np.abs(axes).argmax(axis=0), np.arange(width)])
+    threshold = held.threshold(_cut(np.hstack([a * trial * pilot_gains, b * twin.held]), width))
+    return {"map": factors[:, None] * axes, "twin": twin.weights, "threshold": np.array(threshold)}
+
+
+def _cut(codes: np.ndarray, width: int) -> np.ndarray:
+    return codes @ np.linalg.eigh(np.cov(codes.T))[1][:, -width:]
+
+
+def read_out(weights: Tree, network: Encode, x: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Returns the embedding of those rows of the encoded inputs `x`."""
+    parts = [network(rows), *([twin_codes(weights["twin"], x, rows)] if "twin" in weights else [])]
+    return (np.hstack(parts) @ weights["map"]).astype(np.float32)

@@ -1,0 +1,82 @@
+"""What a code keeps of the groups and of the domains, judged on rows that it was not trained on."""
+
+import warnings
+
+import numpy as np
+from scipy.spatial.distance import pdist, squareform
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.metrics import roc_auc_score
+from sklearn.model_selection import GroupKFold, StratifiedKFold, cross_val_predict
+from sklearn.neighbors import NearestNeighbors
+
+MATCHING = ("verification_auc", "retrieval_accuracy")
+FEWEST_TO_DIVIDE = 5  # rows of a group, for it to be both trained on and scored
+
+_MOST_ROWS = 2000
+_NEIGHBOURS = 10
+
+
+def can_match(groups: np.ndarray) -> bool:
+    """Returns whether some of the rows share a group, and some do not."""
+    return 1 < len(np.unique(groups)) < len(groups)
+
+
+def are_classes(groups: np.ndarray) -> bool:
+    """Returns whether some group is large enough for a classifier to learn."""
+    return bool(np.bincount(groups).max() >= FEWEST_TO_DIVIDE)
+
+
+def matched_rows(rows: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """Returns rows whose pairs fit in memory: a sample in which small groups stay whole."""
+    rng, own = np.random.default_rng(0), groups[rows]
+    sizes = np.bincount(own)
+    turns = np.where(sizes[own] < len(rows) / 100, rng.random(len(sizes))[own], rng.random(len(rows)))
+    return np.sort(rows[np.argsort(np.where(sizes[own] > 1, turns, 1), kind="stable")[:_MOST_ROWS]])
+
+
+def matching_scores(codes: np.ndarray, groups: np.ndarray) -> dict[str, float]:
+    """Returns how well distance tells pairs of one group from others, and how often the nearest row is one.
+
+    Rows that tie for the nearest share the credit, so that a collapsed code scores chance.
+    """
+    distances, together = pdist(codes), pdist(groups[:, None]) == 0
+    apart, partners = squareform(distances) + np.diag(np.full(len(codes), np.inf)), squareform(together)
+    nearest = apart == apart.min(axis=1, keepdims=True)
+    found = (nearest & partners).sum(axis=1) / nearest.sum(axis=1)
+    scores = roc_auc_score(together, -distances), found[partners.any(axis=1)].mean()
+    return dict(zip(MATCHING, map(float, scores), strict=True))
+
+
+def mixing(codes: np.ndarray, domains: np.ndarray, groups: np.ndarray | None = None) -> float:
+    """Returns the share of a row's ten neighbours that are from other domains, over the share by chance.
+
+    So 1 is ideal, and 0 means that the domains lie apart. Neighbours are sought within each group that has
+    over ten rows and several domains, and the result is the mean over those. Without any, all rows are one.
+    """
+    order = np.random.default_rng(0).permutation(len(codes))  # Ties must not follow the order of the file.
+    groups = np.zeros(len(codes), int) if groups is None else groups
+    large = (order[groups[order] == group] for group in np.flatnonzero(np.bincount(groups) > _NEIGHBOURS))
+    parts = [rows for rows in large if np.ptp(domains[rows])] or [order]
+    shares = []
+    for rows in parts:
+        own, search = domains[rows], NearestNeighbors(n_neighbors=min(_NEIGHBOURS, len(rows) - 1))
+        expected = np.mean(len(rows) - np.bincount(own)[own]) / (len(rows) - 1)
+        shares.append(np.mean(own[search.fit(codes[rows]).kneighbors()[1]] != own[:, None]) / expected)
+    return float(np.mean(shares))
+
+
+def probed(
+    codes: np.ndarray, labels: np.ndarray, seed: int, together: np.ndarray | None = None
+) -> np.ndarray:
+    """Returns a random forest's guess at each row's label, from the other rows of a cross-validation.
+
+    Rows that share a number in `together` stay in one fold. A partner in another fold would teach the
+    opposite domain, and make the code look more forgetful than chance.
+    """
+    if together is None:
+        folds = StratifiedKFold(min(5, np.bincount(labels).max()), shuffle=True, random_state=seed)
+    else:
+        folds = GroupKFold(min(5, len(np.unique(together))))
+    probe = RandomForestClassifier(random_state=seed)
+    with warnings.catch_warnings(action="ignore", category=UserWarning):  # of classes with few rows
+        return cross_val_predict(probe, codes, labels, cv=list(folds.split(codes, labels, together)))

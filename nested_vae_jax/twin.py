@@ -1,0 +1,104 @@
+"""NestedVAE's linear twin: the directions of most variance for the variance within pairs.
+
+It reads the principal components. With classes as groups, it is linear discriminant analysis.
+"""
+
+import itertools
+import warnings
+from typing import NamedTuple
+
+import numpy as np
+import scipy
+
+from fit_jax.data.dataset import Dataset
+from fit_jax.model import Tree
+from nested_vae_jax.components import fit_components, projected, some
+from nested_vae_jax.held_out import Division
+from nested_vae_jax.pairs import PairSampler, drawn_pairs
+
+_SIZES = (30, 100)  # principal components
+_RIDGES = (1e-5, 1e-3, 0.01, 0.1, 1.0)  # of the mean variance within pairs
+_SHIFT_WEIGHT = 30.0
+_MOST_SHIFT = 0.5  # of a coordinate's variance
+_MOST_ROWS, _MOST_PAIRS = 10_000, 50_000
+
+
+class Twin(NamedTuple):
+    """The `weights` from all training rows, and the `held` rows' codes under a fit that lacked them."""
+
+    weights: Tree
+    held: np.ndarray
+
+
+class _Scatter(NamedTuple):
+    """The components' mean and covariance, their covariance within pairs, and that of the domains' shifts."""
+
+    mean: np.ndarray
+    total: np.ndarray
+    within: np.ndarray
+    shifts: np.ndarray
+
+    def directions(self, size: int, ridge: float, width: int) -> tuple[np.ndarray, np.ndarray]:
+        """Returns a slope and an offset to coordinates of variance 1, the most shared first."""
+        total, within, shifts = (matrix[:size, :size] for matrix in self[1:])
+        unit = (within.trace() + 1e-6 * total.trace() + 1e-12) / size
+        slope = scipy.linalg.eigh(total, within + _SHIFT_WEIGHT * shifts + ridge * unit * np.eye(size))[1]
+        slope = slope[:, ::-1][:, :width]
+        slope = slope * np.sign(slope[np.abs(slope).argmax(axis=0), np.arange(slope.shape[1])])
+        slope = slope / np.sqrt(np.sum(slope * (total @ slope), axis=0).clip(0) + 1e-12)
+        # With few columns, even the least shared directions are taken, and they hold the domain.
+        slope = slope * (np.sum(slope * (shifts @ slope), axis=0) < _MOST_SHIFT)
+        slope = np.pad(slope, ((0, len(self.mean) - size), (0, width - slope.shape[1])))
+        return slope, -self.mean @ slope
+
+
+def _some_pairs(data: Dataset, seed: int) -> np.ndarray:
+    count = _MOST_PAIRS if len(data.split.train) <= _MOST_ROWS else _MOST_ROWS
+    if data.pairs is not None:
+        return data.pairs[some(np.arange(len(data.pairs)), count, seed)].T
+    with warnings.catch_warnings(action="ignore"):  # Groups without a pair are named elsewhere.
+        sampler = PairSampler(data.groups, data.domains, data.split.train)
+    return drawn_pairs(sampler, seed, count)
+
+
+def _scatter(data: Dataset, components: Tree, seed: int) -> _Scatter:
+    """Without domains, the first and the second members of the user's own pairs count as two."""
+    pairs = _some_pairs(data, seed)
+    rows = np.union1d(pairs, some(data.split.train, _MOST_ROWS, seed))
+    z = projected(components, data.values[0], rows)
+    differences = np.subtract(*z[np.searchsorted(rows, pairs)])
+    shifts = np.zeros_like(differences)
+    if data.domains is not None:
+        shifts = np.subtract(*domain_shifts(differences, data.domains[pairs])[data.domains[pairs]])
+    elif data.pairs is not None:
+        shifts += differences.mean(axis=0)
+    mean, count = z.mean(axis=0), 2 * len(differences)
+    total = (z - mean).T @ (z - mean) / len(z)
+    return _Scatter(mean, total, differences.T @ differences / count, shifts.T @ shifts / count)
+
+
+def domain_shifts(differences: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    """Returns the shift of each domain that best explains P differences between 2×P domains."""
+    members = scipy.sparse.eye_array(ends.max() + 1, format="csr")
+    steps = members[ends[0]] - members[ends[1]]
+    return np.linalg.lstsq((steps.T @ steps).toarray(), steps.T @ differences, rcond=1e-10)[0]
+
+
+def fit_twin(data: Dataset, division: Division, width: int, seed: int) -> Twin:
+    """The held-out pairs choose the size and the ridge, and give each coordinate its scale."""
+    components = fit_components(data.values[0], data.split.train, max(_SIZES))
+    pilot, held, tried = _scatter(division.rest, components, seed), division.held, []
+    z = projected(components, data.values[0], held.rows)
+    for size, ridge in itertools.product(sorted({min(size, z.shape[1]) for size in _SIZES})[::-1], _RIDGES):
+        slope, offset = pilot.directions(size, ridge, width)
+        scales = held.scales(codes := z @ slope + offset)
+        tried.append((held.error(codes * scales), size, ridge, scales, codes * scales))
+    _, size, ridge, scales, codes = min(tried, key=lambda each: each[0])
+    slope, offset = _scatter(data, components, seed).directions(size, ridge, width)
+    weights = {"mean": components["mean"], "axes": np.float32(components["axes"] @ slope * scales)}
+    return Twin(weights | {"offset": offset * scales}, codes)
+
+
+def twin_codes(weights: Tree, x: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Returns the codes of those rows of the encoded inputs `x`."""
+    return projected(weights, x, rows) + weights["offset"]

@@ -1,0 +1,81 @@
+"""`nested-vae` without labels, and with test rows of new groups or domains."""
+
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import sparse
+
+from nested_vae_jax import NestedVAE
+
+RNG = np.random.default_rng(0)
+KIND, BATCH, DONOR = np.arange(600) % 4, np.arange(600) // 200, RNG.integers(2, size=600)
+X = 2 * RNG.normal(size=(4, 20))[KIND] + RNG.normal(size=(3, 20))[BATCH] + RNG.normal(size=(600, 20))
+CUSTOM = "nested-vae --experiment=custom --seeds=1 --methods=pca"
+
+
+def test_the_linear_control_is_scored_but_never_chosen(shell):
+    np.savez("d.npz", x=X, batch=BATCH, donor=DONOR)
+    means = shell(f"{CUSTOM} --data=d.npz --domain=batch,donor").means()
+    assert means["linear", "mixing"] > means["pca", "mixing"] + 0.1
+    assert [path.name for path in Path("run/models").glob("*.npz")] == ["pca.npz"]
+    assert "mutual nearest neighbours" in Path("run/summary.md").read_text("utf-8")
+
+
+def test_empty_cells_and_a_marker_both_mean_unlabelled(shell):
+    table, known = pd.DataFrame(X).add_prefix("x_").assign(batch=BATCH), np.arange(600) % 3 == 0
+    table.assign(type=np.where(known, KIND.astype(str), "")).to_csv("empty.csv", index=False)
+    table.assign(type=np.where(known, KIND, -1)).to_csv("marked.csv", index=False)
+    command = f"{CUSTOM} --group=type --domain=batch"
+    assert "400 rows of 'type' count as unlabelled" in shell(f"{command} --data=empty.csv").err
+    shell(f"{command} --data=marked.csv --unlabelled=-1 --workdir=marked")
+    pd.testing.assert_series_equal(shell.results("marked"), shell.results())
+    assert shell.means()["linear", "group_f1"] > 0.95
+    assert "--unlabelled=-1" in shell(f"{command} --data=marked.csv --workdir=warned").err
+
+
+def test_a_new_domain_does_not_read_as_forgotten(shell):
+    x = np.c_[KIND, 10 * BATCH] + 0.1 * RNG.normal(size=(600, 2))
+    np.savez("d.npz", x=x, kind=KIND, site=BATCH, part=np.where(BATCH == 2, "test", "train"))
+    means = shell(f"{CUSTOM} --data=d.npz --group=kind --domain=site --split=part").means()
+    assert means["pca", "domain_f1"] > 0.99
+    assert means["pca", "mixing"] < 0.05
+
+
+def test_new_groups_are_scored_by_matching(shell):
+    person = np.arange(120) // 6
+    x = RNG.normal(size=(20, 4))[person] + 0.01 * RNG.normal(size=(120, 4))
+    np.savez("d.npz", x=x, person=person, part=np.repeat(["train", "valid", "test"], [14, 3, 3])[person])
+    means = shell(f"{CUSTOM} --data=d.npz --group=person --split=part").means()["pca"]
+    assert "group_f1" not in means
+    assert means.verification_auc == means.retrieval_accuracy == 1
+
+
+@pytest.mark.slow
+def test_true_pairs_train_a_pilot_and_evaluate_the_same_from_the_checkpoints(shell):
+    shared = np.tile(RNG.normal(size=(150, 3)), (2, 1))
+    np.savez("d.npz", x=np.c_[shared, 3 * RNG.normal(size=(300, 3))], pair=np.arange(300) % 150)
+    flags = "--data=d.npz --group=pair --methods=nested_vae_plus --epochs=2 --hidden=4"
+    before = shell(f"{CUSTOM} {flags}").results()
+    assert shell.means()["nested_vae_plus", "retrieval_accuracy"] > 0.95
+    pd.testing.assert_series_equal(shell("nested-vae --mode=eval").results(), before)
+
+
+def test_with_anndata_an_h5ad_file_is_read_and_its_genes_go_by_name(shell):
+    anndata = pytest.importorskip("anndata")
+    types = pd.Categorical(np.where(np.arange(600) % 3, None, KIND.astype(str)))
+    obs = pd.DataFrame({"type": types, "batch": BATCH}, index=[f"c{i}" for i in range(600)])
+    cells = anndata.AnnData(sparse.csr_matrix(X), obs, pd.DataFrame(index=[f"g{i}" for i in range(20)]))
+    cells.write_h5ad("cells.h5ad"), cells[:, ::-1].copy().write_h5ad("reversed.h5ad")
+    shell(f"{CUSTOM} --data=cells.h5ad --group=type --domain=batch --methods=linear")
+    assert shell.means()["linear", "mixing"] > 0.8
+    shell("nested-vae --mode=predict --data=reversed.h5ad --output=codes.csv")
+    codes = pd.read_csv("codes.csv", index_col="id")
+    assert list(codes.index) == list(obs.index)
+    np.testing.assert_allclose(codes, NestedVAE.load("run/models/linear.npz").transform(cells), atol=1e-4)
+    with h5py.File("reversed.h5ad", "a") as file:
+        del file["X"]
+        file["X"] = h5py.ExternalLink("cells.h5ad", "X")
+    shell.refused("nested-vae --mode=predict --data=reversed.h5ad --output=other.csv", "is a link")

@@ -1,0 +1,51 @@
+"""Every released model opens, predicts the same and resumes. `record_models.py` made the record."""
+
+import runpy
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+RELEASED = Path(__file__).parents[1] / "released" / "format_1"
+RECORD = runpy.run_path(str(RELEASED.parent / "record_models.py"))
+
+
+def assert_close(found, expected):
+    assert set(found) == set(expected)
+    for name in expected:
+        if expected[name].dtype.kind == "f":
+            np.testing.assert_allclose(found[name], expected[name], rtol=1e-4, atol=1e-4, err_msg=name)
+        elif expected[name].dtype == np.uint8:  # A pixel may round the other way.
+            np.testing.assert_allclose(found[name].astype(int), expected[name], atol=1, err_msg=name)
+        else:
+            np.testing.assert_array_equal(found[name], expected[name], err_msg=name)
+
+
+@pytest.mark.parametrize("name", [*RECORD["MRLNS_MODELS"], *RECORD["VAE_MODELS"]])
+def test_a_model_file_gives_the_recorded_outputs(name):
+    recorded = np.load(RELEASED / "models" / "expected.npz")
+    expected = {key.partition("/")[2]: recorded[key] for key in recorded if key.startswith(f"{name}/")}
+    assert_close(RECORD["outputs"](RELEASED / "models", name), expected)
+
+
+def test_a_fine_tuned_bert_gives_the_recorded_predictions(shell):
+    shutil.copytree(RELEASED / "bert", ".", dirs_exist_ok=True)
+    shell("mrlns --mode=predict --data=clips.npz --output=now.npz")
+    assert_close(np.load("now.npz"), np.load("predicted.npz"))
+
+
+@pytest.mark.parametrize("binary", RECORD["HALF_TRAINED"])
+def test_a_half_trained_folder_resumes_to_the_recorded_results(binary, shell):
+    shutil.copytree(RELEASED / "half_trained", ".", dirs_exist_ok=True)
+    shell(f"{binary} {RECORD['HALF_TRAINED'][binary]} --workdir={binary}")
+    expected = shell.results(f"resumed/{binary}")
+    pd.testing.assert_series_equal(shell.results(binary)[expected.index], expected, atol=1e-3)
+    found, expected = (
+        pd.read_csv(f"{folder}/metrics.csv").set_index(["epoch", "term"]).value
+        for folder in (binary, f"resumed/{binary}")
+    )
+    pd.testing.assert_series_equal(found[expected.index], expected, atol=1e-3)
+    shell(f"{binary} --workdir={binary} --mode=predict --data=rows.npz --output=now.npz")
+    assert_close(np.load("now.npz"), np.load(f"resumed/{binary}/predicted.npz"))

@@ -1,0 +1,381 @@
+"""Tables in every format, as people save them."""
+
+import bz2
+import gzip
+import io
+import lzma
+import sys
+import tracemalloc
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from experiments.harness.errors import UserError
+from experiments.readers.own_data import open_data
+from sweep_jax import memory
+
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+reuses_its_folder = settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
+
+MIXED = pd.DataFrame(
+    {
+        "id": ["007", "010", "x"],
+        "a_1": [1.5, 0.1, -2.125],
+        "a_2": [3, 4, 5],
+        "size": [0.25, None, 7.0],
+        "sold": [True, False, True],
+        "town": ["Zoë", None, "+1 x"],
+        "note": ['He said "no";\nthen, yes', "ok", None],
+        "day": pd.to_datetime(["2026-01-02", None, "1999-12-31"]),
+        "label": ["cat", "dog", "cat"],
+    }
+)
+WRITERS = {
+    "t.csv": lambda table, path: table.to_csv(path, index=False),
+    "t.tsv": lambda table, path: table.to_csv(path, sep="\t", na_rep="NA"),
+    "T.CSV.GZ": lambda table, path: table.to_csv(path, sep=";", decimal=",", compression="gzip"),
+    **dict.fromkeys(["t.csv.bz2", "t.csv.xz", "t.csv.zip", "t.zip", "t.gz"], pd.DataFrame.to_csv),
+    "t.parquet": pd.DataFrame.to_parquet,
+    "indexed.parquet": lambda table, path: (
+        table.set_index("id").astype({"town": "category"}).to_parquet(path)
+    ),
+    "nullable.parquet": lambda table, path: table.convert_dtypes().to_parquet(path),
+    "t.xlsx": lambda table, path: table.to_excel(path, index=False),
+    "offset.xlsx": lambda table, path: table.to_excel(path, index=False, startrow=2, startcol=1),
+}
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def opened(text, /, labels=("label",), **wanted):
+    Path("t.csv").write_bytes(text if isinstance(text, bytes) else text.encode())
+    return open_data("t.csv", "", labels, 32, **wanted)
+
+
+def values(source, name):
+    found = source.features("modalities", name).values
+    if isinstance(found, pd.DataFrame):
+        return found.astype(object).where(found.notna(), None).to_dict("list")
+    return found.tolist()
+
+
+def columns(source, name):
+    return source.features("modalities", name).layout["columns"]
+
+
+@pytest.mark.parametrize("storage", ["python", "pyarrow"])
+@pytest.mark.parametrize("name", WRITERS)
+def test_every_format_gives_the_same_cells(name, storage):
+    WRITERS[name](MIXED, name)
+    with pd.option_context("mode.string_storage", storage):
+        source = open_data(name, "", ["label"], 32)
+        assert source.ids().tolist() == ["007", "010", "x"]
+        assert source.labels("label", "label").tolist() == ["cat", "dog", "cat"]
+        assert values(source, "a") == [[1.5, 3], [0.1, 4], [-2.125, 5]]
+        assert values(source, "size:day") == {
+            "size": [0.25, None, 7],
+            "sold": [1, 0, 1],
+            "town": ["Zoë", None, "+1 x"],
+            "note": ['He said "no";\nthen, yes', "ok", None],
+            "day": ["2026-01-02", None, "1999-12-31"],
+        }
+
+
+@reuses_its_folder
+@given(
+    st.lists(st.floats(allow_nan=False, allow_infinity=False), min_size=1, max_size=5),
+    st.sampled_from(["%r", "%.17g", "%.18e"]),
+)
+def test_numbers_are_read_to_the_last_bit(numbers, spelling):
+    source = opened("a,label\n" + "".join(f"{spelling % number},x\n" for number in numbers))
+    assert source.features("modalities", "a").values.tobytes() == np.array(numbers).tobytes()
+
+
+@reuses_its_folder
+@given(st.lists(st.text('ab ,;"\n\té', min_size=0), min_size=2, max_size=6), st.sampled_from(",;\t|"))
+def test_any_text_is_read_as_it_was_written(cells, separator):
+    cells = [f"a{cell}b" for cell in cells]
+    table = pd.DataFrame({"n": 1.5, "note": cells, "label": "x"})
+    assert values(opened(table.to_csv(index=False, sep=separator)), "note") == {"note": cells}
+
+
+def test_lines_and_cells_may_be_of_any_length():
+    names = [f"gene_{place}" for place in range(7000)]
+    source = opened(
+        f"{','.join(names)},note,label\n" + f"{'0.1234567890123456789,' * 7000}{'w' * 140_000},x\n"
+    )
+    assert source.features("modalities", "gene").values.shape == (1, 7000)
+    assert len(values(source, "note")["note"][0]) == 140_000
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-16-le", "utf-32"])
+def test_another_encoding_is_named_as_the_cause_and_read_when_it_is_given(encoding):
+    contents = "a,label\r\n1.5,déçu\r\n".encode(encoding)
+    with pytest.raises(UserError, match=r"not text in utf-8.*--encoding"):
+        opened(contents)
+    assert opened(contents, encoding=encoding).labels("label", "label").tolist() == ["déçu"]
+    with pytest.raises(UserError, match="--encoding: 'zip' is unknown"):
+        opened(contents, encoding="zip")
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ('a,tags,label\n2.125,"1,2",p\n0.5,3,q\n', [2.125, 0.5]),
+        ("a;tags;label\n2.125;1,2;p\n0.5;3;q\n", [2.125, 0.5]),
+        ("a;b;label\n2,125;1,2;p\n3,000;3;q\n", [2.125, 3]),
+        ("a;b;label\n2.125;1,2;p\n3.000;3;q\n", "'2.125' is no plain number"),
+        ('a,label\n"2,125",p\n0.5,q\n', "'2,125' is no plain number"),
+    ],
+)
+def test_a_columns_own_decimal_mark_comes_before_that_of_the_others(text, expected):
+    if isinstance(expected, str):
+        with pytest.raises(UserError, match=expected):
+            values(opened(text), "a")
+    else:
+        assert np.ravel(values(opened(text), "a")).tolist() == expected
+
+
+@pytest.mark.parametrize("cells", ["2.125,3", '"2,125",0.5'])
+def test_a_decimal_mark_that_another_column_casts_doubt_on_is_named(cells):
+    with pytest.warns(UserWarning, match=r"2.125 in column 'a'.*read as a decimal"):
+        assert values(opened(f'a,b,tags,label\n{cells},"1,2",p\n'), "a") == [[2.125]]
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        "1.5 2 oops",
+        "1 1_000 3",
+        "1 inf 3",
+        "3% 4% 5%",
+        "$5 $6 $7",
+        "1.234,5 2.345,5 7,5",
+        "1 2 3 - - - -",
+        "<5 7",
+    ],
+)
+def test_a_column_of_numbers_with_stray_text_is_no_category_unless_it_is_declared(cells):
+    text = "a;label\n" + "".join(f"{cell};x\n" for cell in cells.split())
+    with pytest.raises(UserError, match=r"column 'a'.*no plain number.*=category"):
+        values(opened(text), "a")
+    assert values(opened(text, text=["A"]), "a") == {"a": cells.split()}
+
+
+@pytest.mark.parametrize("cells", ["309_1 309_2", "02.01.2026 03.01.2026", "2026-01-02 2026-01-03", "S M 4"])
+def test_codes_and_dates_stay_text(cells):
+    text = "a;label\n" + "".join(f"{cell};x\n" for cell in cells.split())
+    assert values(opened(text), "a") == {"a": cells.split()}
+
+
+def test_new_rows_are_read_in_the_form_of_the_training_rows():
+    layout = opened("code,n,label\nA7,1,x\nB,,y\n").features("modalities", "*").layout
+    new = opened("N;CODE\n2;007\n", [], inputs={"x": layout}).features("modalities", "x", layout).values
+    assert new.to_dict("list") == {"code": ["007"], "n": [2]}
+    with pytest.raises(UserError, match="'many' is no plain number"):
+        opened("n,code\nmany,B\n", []).features("modalities", "x", layout)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "a_1\ta_2\ta_3\ta_4\tlabel\ns0\t0.5\t1\t2\t3\tp\ns1\t1.5\t1\t2\t3\tq\n",
+        "a_1\tlabel\ns0\t0.5\tp\ns1\t1.5\tq\n",
+        '"a_1" "label"\n"s0" 0.5 "p"\n"s1" 1.5 "q"\n',
+        '"a_1","label"\n"s0",0.5,"p"\n"s1",1.5,"q"\n',
+    ],
+)
+def test_the_header_of_rs_write_table_lacks_the_row_names(text):
+    with pytest.warns(UserWarning, match="row names"):
+        source = opened(text)
+    assert (source.ids().tolist(), values(source, "a_1")) == (["s0", "s1"], [[0.5], [1.5]])
+
+
+def test_decimal_commas_without_quotes_are_not_taken_for_row_names():
+    with pytest.raises(UserError, match="row 2 has 4 columns, row 3 has 4"):
+        opened("id,a,label\n1,0,5,p\n2,1,5,q\n")
+
+
+@pytest.mark.parametrize("separator", [",", " ", "\t"])
+def test_the_header_of_savetxt(separator):
+    header = separator.join(["a1", "a2", "label"])
+    np.savetxt(file := io.BytesIO(), [[0.5, 2, 1], [3, 4, 0]], delimiter=separator, header=header)
+    assert values(opened(file.getvalue()), "a") == [[0.5, 2], [3, 4]]
+    assert values(opened(file.getvalue(), ["a1"]), "*") == [[2, 1], [4, 0]]
+
+
+@pytest.mark.parametrize("title", ["Export,2026-01-02\n", "My data, wave 2, final\n\n", "A,b,c,d,e\n"])
+def test_a_title_may_be_as_wide_as_the_table(title):
+    assert values(opened(f"{title}a,label\n1,x\n2,y\n"), "a") == [[1], [2]]
+
+
+@pytest.mark.parametrize("header", ["400.5,401.0,401.5,label", "400,5;401,0;401,5;label"])
+def test_wavelengths_may_name_the_columns(header):
+    source = opened(f"{header}\n" + (";" if ";" in header else ",").join("123x"))
+    assert values(source, "*") == values(source, "40*") == [[1, 2, 3]]
+
+
+def test_a_class_may_be_named_na_unless_the_others_are_numbers():
+    with pytest.warns(UserWarning, match="'NA' in column 'label'.*taken as a name"):
+        assert opened("a,label\n1,NA\n2,EU\n").labels("label", "label").tolist() == ["NA", "EU"]
+    for other in ("0", "1,5", "TRUE"):
+        with pytest.raises(UserError, match="'NA' is missing"):
+            opened(f"a;label\n1;NA\n2;{other}\n").labels("label", "label")
+
+
+@pytest.mark.parametrize("saved", [1, 2, 3])
+@pytest.mark.parametrize("index", [["k", "b"], [7, 3], [0, 1]], ids=str)
+def test_a_saved_index_names_the_rows_and_is_no_feature(index, saved):
+    text = pd.DataFrame({"a": [0.5, 1.5], "label": ["p", "q"]}, index).to_csv()
+    for _ in range(saved - 1):
+        text = pd.read_csv(io.StringIO(text)).to_csv()
+    source = opened(text)
+    assert (list(map(str, source.ids())), columns(source, "*")) == (list(map(str, index)), ["a"])
+
+
+def test_tables_are_joined_by_row_names_unless_those_only_count():
+    pd.DataFrame({"label": ["p", "q"]}, ["k", "b"]).to_csv("labels.csv")
+    pd.DataFrame({"a": [1, 2]}, ["b", "k"]).to_parquet("sound.parquet")
+    assert values(open_data("labels.csv,sound.parquet", "", ["label"], 32), "sound") == [[2], [1]]
+    pd.DataFrame({"label": ["p", "q"]}).to_csv("labels.csv")
+    pd.DataFrame({"a": [1, 2]}).to_csv("sound.csv")
+    with pytest.raises(UserError, match="no column 'id'"):
+        open_data("labels.csv,sound.csv", "", ["label"], 32)
+
+
+def test_a_folder_that_the_first_release_trained_keeps_its_columns():
+    assert columns(opened("Unnamed: 0,a,label\n0,1,p\n", first_reading=True), "*") == ["Unnamed: 0", "a"]
+    assert columns(opened("# a1,a2,label\n0,1,p\n", first_reading=True), "a") == ["a2"]
+
+
+@pytest.mark.parametrize(
+    ("groups", "expected"),
+    [
+        ("x=p*", ["pA_N PB_N"]),
+        ("x=case:p*,y=case:P*", ["pA_N", "PB_N"]),
+        ("y=rest:*_N,x=case:p*", ["PB_N C_N", "pA_N"]),
+        ("x=*_N,y=rest:*", ["pA_N PB_N C_N", "class site"]),
+        ("x=C_N,y=rest:*+not:class+not:case:P*", ["C_N", "pA_N site"]),
+    ],
+)
+def test_patterns_tell_letter_case_and_name_the_remaining_columns(groups, expected):
+    text = "MouseID,pA_N,PB_N,C_N,class,site,label\n3_1,1,2,3,c,s,x\n"
+    source = opened(text, ["label", "mouseid:before:_"], inputs=dict.fromkeys(groups.split(",")))
+    assert [" ".join(columns(source, name)) for name in groups.split(",")] == expected
+
+
+def test_columns_that_differ_only_in_letter_case_can_be_told_apart():
+    source = opened("p1,P1,label\n1,2,x\n")
+    assert (values(source, "case:p*"), values(source, "case:P1")) == ([[1]], [[2]])
+
+
+@pytest.mark.parametrize(
+    ("part", "expected"),
+    [
+        ("before:.", ["309", "18"]),
+        ("after:.", ["10", "2"]),
+        (r"match:\d", ["3", "1"]),
+        (r"match:(\d)\.", ["9", "8"]),
+    ],
+)
+def test_labels_may_be_a_part_of_a_column(part, expected):
+    source = opened("mouse,label\n309.10,x\n18.2,y\n")
+    assert source.labels_or_part("group", f"Mouse:{part}").tolist() == expected
+    with pytest.raises(UserError, match=r"--group: '309\.10' in 'mouse' has no part for before:_"):
+        source.labels_or_part("group", "mouse:before:_")
+
+
+def test_rows_are_named_by_their_line_past_cells_of_several_lines():
+    with pytest.raises(UserError, match=r"row 6 has 2 columns.*row 5, column 'a': 'x'"):
+        values(opened('a,note,label\n1,"two\nlines",p\n\nx,,p\n3,cut\n'), "a")
+    with pytest.raises(UserError, match='row 3: a " opens'):
+        opened('a,label\n1,p\n2,"q\n3,p\n')
+
+
+def test_parquet_lists_are_columns_and_other_nested_cells_are_refused():
+    table = pd.DataFrame({"e": [[1, 2], None], "odd": [{"a": 1}, {"a": 2}], "label": [0, 1]})
+    table.to_parquet("t.parquet")
+    source = open_data("t.parquet", "", ["label"], 32)
+    np.testing.assert_equal(values(source, "e"), [[1, 2], [np.nan, np.nan]])
+    with pytest.raises(UserError, match="'odd' holds neither"):
+        values(source, "odd")
+
+
+def test_a_workbooks_first_filled_sheet_is_read_below_its_title():
+    book = openpyxl.Workbook()
+    for title in ("data", "notes"):
+        for row in (["Results"], [], ["a", "b", "label"], [1, "#DIV/0!", "x"], [2.125, 3, "y"]):
+            (book[title] if title in book else book.create_sheet(title)).append(row)
+    book.save("t.xlsx")
+    with pytest.warns(UserWarning, match="sheet 'data' is read, and not notes"):
+        assert values(open_data("t.xlsx", "", ["label"], 32), "*") == {"a": [1, 2.125], "b": [None, 3]}
+
+
+@pytest.mark.parametrize("name", ["t.csv.bz2", "t.csv.xz", "T.CSV.GZ", "t.csv.zip", "t.parquet", "t.xlsx"])
+def test_a_file_that_is_cut_short_is_named(name):
+    WRITERS[name](MIXED, name)
+    Path(name).write_bytes(Path(name).read_bytes()[:-40])
+    with pytest.raises(UserError, match=f"Cannot read {name}"):
+        open_data(name, "", ["label"], 32)
+
+
+def write_zip(path, contents):
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        archive.writestr("t.csv", contents)
+
+
+def write_far_cell(path, _):
+    book = openpyxl.Workbook()
+    book.active["A1"] = book.active["XFD1000000"] = "label"
+    book.save(path)
+
+
+@pytest.mark.parametrize(
+    ("name", "write"),
+    [
+        ("t.csv.gz", lambda path, contents: path.write_bytes(gzip.compress(contents[: 10**6]) * 200)),
+        ("t.csv.bz2", lambda path, contents: path.write_bytes(bz2.compress(contents[: 10**6]) * 200)),
+        (
+            "t.csv.xz",
+            lambda path, contents: path.write_bytes(lzma.compress(contents[: 10**6], preset=0) * 200),
+        ),
+        ("t.zip", write_zip),
+        ("t.xlsx", write_zip),
+        ("far.xlsx", write_far_cell),
+        (
+            "t.parquet",
+            lambda path, contents: pd.DataFrame({"a": np.frombuffer(contents, "u1")}).to_parquet(path),
+        ),
+    ],
+)
+def test_a_file_that_expands_past_the_memory_is_refused_before_it_does(name, write, monkeypatch):
+    write(Path(name), b"1" * 15_000_000)
+    monkeypatch.setattr(memory, "host_bytes", lambda: 10**8)
+    tracemalloc.start()
+    try:
+        with pytest.raises(MemoryError, match=name):
+            open_data(name, "", ["label"], 32)
+        assert tracemalloc.get_traced_memory()[1] < 6 * 10**7
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [("t.parquet", "`tables` extra"), ("t.xlsx", "`tables` extra"), ("t.h5ad", "`anndata` extra")],
+)
+def test_a_format_that_cannot_be_read_says_why(name, words, monkeypatch):
+    Path(name).touch()
+    for library in ("pyarrow", "openpyxl", "anndata"):
+        monkeypatch.setitem(sys.modules, library, None)
+    with pytest.raises(UserError, match=words):
+        open_data(name, "", ["label"], 32)

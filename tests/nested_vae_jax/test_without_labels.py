@@ -1,0 +1,144 @@
+"""Pairs that are found, partial labels, the audit, AnnData and scikit-learn's conventions."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import sklearn
+from scipy import sparse
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import cross_val_score
+from sklearn.pipeline import make_pipeline
+
+from nested_vae_jax import NestedVAE
+from nested_vae_jax.neighbours import mutual_neighbours
+from nested_vae_jax.scores import mixing
+
+RNG = np.random.default_rng(0)
+KIND, BATCH = np.arange(600) % 4, np.arange(600) // 200
+X = 2 * RNG.normal(size=(4, 20))[KIND] + RNG.normal(size=(3, 20))[BATCH] + RNG.normal(size=(600, 20))
+
+
+def linear(**params):
+    return NestedVAE("linear", n_components=3, random_state=0, **params)
+
+
+def test_mixing_by_hand():
+    """On a line of 22 points in two blocks, the ten neighbours of the middle ones cross over."""
+    line, halves = np.arange(22.0)[:, None], np.arange(22) // 11
+    assert mixing(line, halves) == pytest.approx(2 * (5 + 4 + 3 + 2 + 1) / 220 / (11 / 21))
+    assert mixing(line + 99 * halves[:, None], halves) == 0
+    assert mixing(np.zeros((600, 1)), BATCH, KIND) == pytest.approx(1, abs=0.1)
+
+
+@pytest.mark.parametrize(
+    "kept",
+    [KIND >= 0, (KIND > 0) | (BATCH == 0), (BATCH == 2) | ((KIND < 2) == (BATCH == 0))],
+    ids=["all types everywhere", "a type in one batch", "two batches share no type"],
+)
+def test_found_pairs_share_their_type_and_cover_the_rows(kept):
+    pairs = mutual_neighbours(X[kept], BATCH[kept])
+    assert np.mean(np.equal(*KIND[kept][pairs])) > 0.99
+    assert len(np.unique(pairs)) > 0.95 * kept.sum()
+
+
+def test_without_labels_the_network_keeps_the_type_and_forgets_the_batch_of_new_rows():
+    new = RNG.random(600) < 0.4
+    model = NestedVAE(hidden=(32,), epochs=60, random_state=0).fit(X[~new], domains=BATCH[~new])
+    audit = model.audit(X[new], KIND[new], BATCH[new])
+    assert list(audit) == ["code", "pca", "chance"]
+    assert audit.code.group_accuracy > 0.97
+    assert audit.code.mixing > 0.85 > 0.3 > audit.pca.mixing
+    assert audit.code.domain_accuracy < 0.55 < 0.9 < audit.pca.domain_accuracy
+    assert audit.chance[["group_accuracy", "verification_auc", "domain_accuracy"]].tolist() == [
+        1 / 4,
+        0.5,
+        1 / 3,
+    ]
+
+
+def test_every_way_to_mark_an_unlabelled_row_gives_the_same_model():
+    known = np.arange(600) % 7 == 0
+    expected = linear().fit_transform(X, np.where(known, KIND, np.nan), BATCH)
+    names = pd.Series(np.array(list("abcd"))[KIND], dtype="category").where(known)
+    for model, groups in (linear(unlabelled=-1), np.where(known, KIND, -1)), (linear(), names):
+        np.testing.assert_array_equal(model.fit_transform(X, groups, BATCH), expected)
+    assert model.score(X, names) > 0.95
+    with pytest.warns(UserWarning, match="unlabelled=-1"):
+        linear().fit(X, np.where(known, KIND, -1), BATCH)
+    assert linear().fit(X, np.where(known, KIND, None)).score(X, KIND) > 0.9
+
+
+def test_several_nuisances_are_forgotten_together():
+    donor = RNG.integers(2, size=600)
+    x = X + 2 * RNG.normal(size=(2, 20))[donor]
+    codes = linear().fit_transform(x, domains=pd.DataFrame({"batch": BATCH, "donor": donor}))
+    assert min(mixing(codes, BATCH, KIND), mixing(codes, donor, KIND)) > 0.85
+    np.testing.assert_array_equal(linear().fit_transform(x, domains=[BATCH, donor]), codes)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"domains": 0 * BATCH}, "only one domain"),
+        ({"groups": KIND, "domains": 0 * BATCH}, "only one domain"),
+        ({"groups": KIND, "domains": KIND}, "Each group lies in one domain"),
+        ({"groups": "type"}, "only AnnData takes names"),
+    ],
+)
+def test_what_cannot_be_learned_says_why(arguments, message):
+    with pytest.raises(ValueError, match=message):
+        linear().fit(X, **arguments)
+
+
+def test_domains_with_nothing_in_common_are_refused():
+    """Each spreads along axes of its own, so no shift brings them together."""
+    x = np.kron(np.eye(2), np.ones((200, 10))) * RNG.normal(size=(400, 20))
+    with pytest.raises(ValueError, match="nothing in common"):
+        linear().fit(x, domains=np.arange(400) // 200)
+
+
+def test_y_stands_for_the_groups_unless_they_are_given():
+    expected = linear().fit(X, groups=KIND, domains=BATCH).transform(X)
+    np.testing.assert_array_equal(linear().fit(X, y=KIND, domains=BATCH).transform(X), expected)
+    np.testing.assert_array_equal(linear().fit_transform(X, KIND, BATCH), expected)
+    np.testing.assert_array_equal(linear().fit_transform(X, BATCH, BATCH, groups=KIND), expected)
+    table = pd.DataFrame(X, index=np.arange(600) + 7).add_prefix("g")
+    model = linear().set_output(transform="pandas")
+    framed = model.fit_transform(table, KIND, BATCH)
+    assert (framed.index[0], list(framed)) == (7, ["code_0", "code_1", "code_2"])
+    assert model.score(table, KIND) > 0.95
+
+
+def test_a_pipeline_routes_domains_and_can_keep_its_y_out():
+    with sklearn.config_context(enable_metadata_routing=True):
+        pipeline = make_pipeline(linear().set_fit_request(groups=True, domains=True), LogisticRegression())
+        given = {"groups": np.full(600, np.nan), "domains": BATCH}
+        codes = pipeline.fit(X, KIND, **given)[0].transform(X)
+        assert cross_val_score(pipeline, X, KIND, params=given, cv=2).min() > 0.95
+    np.testing.assert_array_equal(codes, linear().fit_transform(X, domains=BATCH))
+
+
+def test_with_anndata_labels_and_genes_go_by_name(tmp_path):
+    anndata = pytest.importorskip("anndata")
+    obs = pd.DataFrame({"type": pd.Categorical(KIND), "batch": BATCH}, index=[f"c{i}" for i in range(600)])
+    cells = anndata.AnnData(sparse.csr_matrix(X), obs, pd.DataFrame(index=[f"g{i}" for i in range(20)]))
+    model = linear().fit(cells, "type", "batch")
+    np.testing.assert_allclose(model.transform(cells), linear().fit_transform(X, KIND, BATCH), atol=1e-4)
+    model.save(tmp_path / "m.npz")
+    loaded = NestedVAE.load(tmp_path / "m.npz")
+    np.testing.assert_allclose(loaded.transform(cells[:, ::-1]), model.transform(cells), atol=1e-4)
+    assert model.audit(cells, "type", ["batch"]).code.mixing > 0.85
+    assert model.score(cells, "type") > 0.95
+    with pytest.raises(ValueError, match="lacks the var_names"):
+        model.transform(cells[:, 1:])
+    with pytest.raises(ValueError, match="obs has no column"):
+        linear().fit(cells, domains="donor")
+
+
+@pytest.mark.slow
+def test_blood_cells_are_corrected_without_labels(real_data):
+    file = np.load(real_data / "pairs/pbmc.npz")
+    model = NestedVAE(random_state=0).fit(file["x"], domains=file["domain"])
+    audit = model.audit(file["x"], file["group"], file["domain"])
+    assert audit.code.mixing > 0.97
+    assert audit.code.retrieval_accuracy > audit.pca.retrieval_accuracy
