@@ -1,4 +1,4 @@
-"""What the scikit-learn estimators of both methods share."""
+"""The base class of the scikit-learn estimators of both methods."""
 
 import inspect
 import numbers
@@ -25,7 +25,10 @@ _SAVED_ATTRIBUTES = ("n_features_in_", "feature_names_in_", "threshold_")
 
 
 class Estimator(TransformerMixin, BaseEstimator):
-    """A subclass turns its arguments into trials. `_setting_params` names those that are model settings."""
+    """Fits, saves and loads a model. A subclass turns its parameters and data into the trials to train.
+
+    `_setting_params` names the constructor's parameters that are also settings of the model.
+    """
 
     _family: Family
     _setting_params: Sequence[str]
@@ -33,17 +36,28 @@ class Estimator(TransformerMixin, BaseEstimator):
 
     @property
     def column_kinds_(self) -> dict[str, dict[str, str]]:
-        """For each input, the kind of each of its columns, or else its own kind."""
+        """For each input, the kind of each column. An input that is not a table gives its own kind."""
         check_is_fitted(self)
         return column_kinds(self._fitted.encodings, self._fitted.layouts)
 
     def get_weights(self) -> dict[str, Any]:
-        """Returns a copy of the model's `params` and other `state`, as NumPy arrays by layer name."""
+        """Returns a copy of the model's weights as NumPy arrays.
+
+        Returns:
+            A dictionary with the trained `params` and any other `state`, such as batch statistics. Each is a
+            dictionary nested by layer name.
+        """
         check_is_fitted(self)
         return jax.tree.map(np.array, dict(zip(("params", "state"), self._fitted.weights, strict=True)))
 
     def save(self, path: str | Path) -> None:
-        """Writes one `.npz` file with the preprocessing and the weights that inference needs."""
+        """Saves the fitted model, for `load` to read.
+
+        The file holds the preprocessing and the weights that inference needs. It holds no pickle or code.
+
+        Args:
+            path: The `.npz` file to write.
+        """
         check_is_fitted(self)
         params = self.get_params(deep=False) | self._plain_params()
         params["random_state"] = self.random_state if np.isscalar(self.random_state) else None
@@ -62,7 +76,7 @@ class Estimator(TransformerMixin, BaseEstimator):
 
     @classmethod
     def _linen(cls, network: Any) -> Any:
-        """Returns the user's network as Flax Linen runs it."""
+        """Wraps a user's NNX module as a Linen module. Anything else is returned as it is."""
         if "flax.nnx" not in sys.modules:  # It is slow to import, and whoever uses it has done so.
             return network
         from fit_jax.nn.nnx import as_linen
@@ -73,7 +87,7 @@ class Estimator(TransformerMixin, BaseEstimator):
         return self._fitted
 
     def _plain_params(self) -> dict[str, Any]:
-        """Returns what a file holds in place of the parameters that JSON cannot."""
+        """Returns JSON-compatible replacements for the parameters that cannot be saved as they are."""
         raise NotImplementedError
 
     @classmethod
@@ -95,7 +109,7 @@ class Estimator(TransformerMixin, BaseEstimator):
         return estimator
 
     def _seed(self) -> int:
-        """An integer `random_state` is the seed itself, as in the binaries."""
+        """Returns the seed. An integer `random_state` is used as it is, to match the command line."""
         generator = check_random_state(self.random_state)
         given = isinstance(self.random_state, numbers.Integral)
         return int(self.random_state if given else generator.randint(2**31))
@@ -120,7 +134,10 @@ class Estimator(TransformerMixin, BaseEstimator):
         return params | {"hidden": tuple(np.ravel(self.hidden).tolist())}
 
     def _fit_best(self, trials: Sequence[Trial], changed: Mapping[str, Any], idle: Sequence[str]) -> None:
-        """Keeps the trial with the least validation error. `idle` names parameters that have no effect."""
+        """Trains the trials, and keeps the one with the lowest validation error.
+
+        It warns of the parameters in `idle`, and of any `changed` setting that has no effect on the method.
+        """
         trials = [trial._replace(traced=trial.model.numbers() | dict(trial.traced)) for trial in trials]
         plan, first = Plan(trials, shard=self.shard), trials[0]
         idle = [*idle, *(name for name in changed if not first.applies(name))]

@@ -42,64 +42,81 @@ from sweep_jax.devices import Shard
 _DROPOUTS = (0.0, 0.4)
 _VALIDATION_FRACTION = 0.15
 
+# The part of the docstring that the classifier and the regressor share. It ends inside "Attributes".
+_SHARED_DOC = """A modality is one source of information about each sample, such as its text or its audio.
+    X is either a dictionary or list with one entry for each modality, or one table whose columns the
+    parameter `modalities` divides. A table or modality may be an array, a sparse matrix, or a pandas or
+    Polars DataFrame with numbers, categories, dates, text, image paths and empty cells. All preprocessing is
+    fitted on the training rows. If all of a modality's cells in a row are empty, that sample lacks it.
+
+    Args:
+        method: What to train. We recommend `mrlns_plus`, an ensemble that copes with missing and conflicting
+            modalities. `mrlns` is the paper's method, and `net`, `aux` and `pns` leave out parts of its loss.
+            It may also be a published baseline such as `lmf`, or one of the simple models (the controls)
+            `constant`, `linear`, `late` and `trees`.
+        modalities: If X is one table, a dictionary from each modality's name to its columns. Columns may be
+            given as names, patterns such as `"gene_*"`, positions or a slice.
+        kinds: A dictionary that overrides the inferred kind of a modality or a column. A modality is a
+            `vector`, `sequence`, `image` or `table`. A column is a `number`, `boolean`, `category`, `date`,
+            `date:FORMAT`, `text`, `text:ENCODER` or `image`. If a modality is given a column's kind, all of
+            its columns get that kind.
+        backbone: The network that the paper's methods train: `mlp`, `dmd`, `misa` or your own `Backbone`.
+            `dmd` and `misa` read an N×T×D array as N sequences of T steps.
+        network: Your own encoder, which the `mlp` backbone reads its features from. It is a Flax Linen or NNX
+            module that maps a batch of one modality to features, or a dictionary of such modules by modality.
+        hidden: The widths of the hidden layers in the `mlp` backbone and in the auxiliary heads.
+        code_width: The width of each code (vector of learned features) in the `mlp` backbone.
+        input_dropout: The fraction of input features that are dropped in training. None trains with both 0
+            and 0.4, and keeps the model that does better on the validation rows.
+        learning_rate: Adam's learning rate. None uses the backbone's default.
+        batch_size: The number of rows in a batch. None uses the backbone's default, or about a sixteenth of
+            the rows if that is smaller.
+        epochs: The largest number of epochs to train for.
+        patience: Training stops after this many epochs without a better validation error. If this is left at
+            20 and your own `Backbone` has a `recipe`, the recipe's patience is used.
+        validation_fraction: The fraction of rows that are held out to choose the best epoch. With 0, the last
+            epoch is kept. `mrlns_plus` and the controls cross-validate instead, and train on every row.
+        class_weight: For a classifier, `balanced` or a dictionary from classes to weights. These weights are
+            multiplied by the `sample_weight` of `fit`.
+        settings: A dictionary of further hyperparameters, such as `{"constraint_weight": 0.5}`. The keys are
+            the names of the model flags that `mrlns --help` lists.
+        shard: How several devices share the work. `runs` gives each device whole training runs. `batch` gives
+            each device a part of every batch, which suits a large model.
+        random_state: The seed of the validation split, the initial weights and the order of the batches.
+        verbose: Whether to show a progress bar.
+
+    Attributes:
+        column_kinds_ (dict): For each modality, the kind that each of its columns was read as.
+        history_ (dict): Each term of the loss, and the validation error, for every epoch. A loaded model
+            does not have it.
+        best_epoch_ (int): The epoch whose weights were kept, counted from 0. A loaded model does not have it.
+        n_features_in_ (int): The number of columns of X, if X was one table.
+        feature_names_in_ (np.ndarray): The names of those columns, if the table had names."""
+
 
 def _paired(X: Any, **per_row: Any) -> tuple[Any, ...]:
-    """Returns X, joined if it is several frames, and the values for each row in the order of its rows."""
+    """Joins X by index if it is several DataFrames, and puts each per-row argument in the same order."""
     if (views := as_views(X)) is None:
         return X, *per_row.values()
     return views, *(aligned(views, name, values) for name, values in per_row.items())
 
 
 def _batch_size(rows: int) -> int:
-    """Rounds a sixteenth of the rows down to 8, 12, 16, 24, 32, …, since each size needs its own program."""
+    """Returns the default batch size: a sixteenth of the rows, rounded down to 8, 12, 16, 24, 32 and so on.
+
+    The sizes are rounded because JAX compiles a new program for each one.
+    """
     sixteenth = max(8, rows // 16)
     return sixteenth - sixteenth % (1 << (sixteenth.bit_length() - 2))
 
 
 def _has_codes(estimator: Any) -> bool:
-    """The baselines and the controls have no code for each modality."""
+    """Returns whether the method has a code for each modality. Baselines and controls do not."""
     return not isinstance(estimator.method, str) or estimator.method in (*METHODS, "mrlns_plus")
 
 
 class _MRLNS(Estimator):
-    """X is a dictionary or list of modalities, `Views`, or one table with `modalities`.
-
-    A table or modality is an array, a sparse matrix, or a frame of pandas or Polars, whose columns may hold
-    categories, dates, text, image paths and empty cells. All encodings are fitted on the training rows. A
-    row of empty cells marks a sample that lacks that modality.
-
-    Args:
-        method: `mrlns_plus`, which we recommend; the paper's `mrlns` or its ablations `net`, `aux` and `pns`;
-            a baseline such as `lmf`; or a control: `constant`, `linear`, `late` or `trees`.
-        modalities: For one table, each modality's columns: names, patterns, positions or a slice.
-        kinds: The kinds that are not as inferred. A modality is a `vector`, `sequence`, `image` or `table`. A
-            column is a `number`, `boolean`, `category`, `date`, `date:FORMAT`, `text`, `text:ENCODER` or
-            `image`, and such a kind for a modality holds for all its columns.
-        backbone: `mlp`, `dmd`, `misa` or a `Backbone`. The second and third read N×T×D arrays as sequences.
-        network: A Flax Linen or NNX module from a batch of one modality to its features, or a dictionary of
-            them by modality. The `mlp` backbone reads those features.
-        hidden: The hidden widths of the `mlp` backbone and of the heads.
-        code_width: The width of its codes.
-        input_dropout: The share of features dropped in training. None trains with 0 and 0.4 side by side,
-            and keeps the better on the validation rows.
-        learning_rate: None is the backbone's own.
-        batch_size: None is the backbone's own, or about a sixteenth of the rows if that is less.
-        epochs: The most to train.
-        patience: Training stops this many epochs after the best. Left at 20, it yields to the `recipe` of a
-            `Backbone` of your own.
-        validation_fraction: The share of rows held out to choose the best epoch. With 0 the last is kept.
-            `mrlns_plus` and the controls use folds instead, and train on every row.
-        class_weight: `balanced`, or a dictionary from classes to weights. It multiplies `sample_weight`.
-        settings: Other settings by the names of the binary's flags, such as `constraint_weight`.
-        shard: `batch` gives each device a share of every batch, which suits a large model.
-        random_state: Decides the validation rows, the initial weights and the batches.
-        verbose: Shows a progress bar.
-
-    Attributes:
-        column_kinds_: For each modality, the kind of each of its columns.
-        history_: Each term of the loss, and the validation error, by epoch.
-        best_epoch_: The epoch whose weights were kept, from 0.
-    """
+    """The base class of `MRLNSClassifier` and `MRLNSRegressor`, whose docstrings list the parameters."""
 
     _family, _keeps_statistics = FAMILY, True
     _setting_params = (
@@ -158,16 +175,21 @@ class _MRLNS(Estimator):
         y_val: Any = None,
         sample_weight: Any = None,
     ) -> Self:
-        """Trains on the rows of X and their labels.
+        """Trains the model on the rows of X and their labels.
 
         Args:
-            X: The modalities.
-            y: A label for each row.
-            groups: A label for each row, such as its speaker. No split or fold divides a group.
-            X_val: Validation rows in the form of X, to use instead of a share of X. They choose a network's
-                epoch, a control's settings, and the weights of `mrlns_plus`'s experts.
-            y_val: Their labels.
-            sample_weight: How much each row of X counts. A row of weight 0 is left out.
+            X: The training data: a dictionary or list of modalities, a `Views`, or one table.
+            y: The label of each row.
+            groups: The group of each row, such as its patient or speaker. The rows of one group always stay
+                on the same side of a validation split or fold.
+            X_val: Validation rows in the same form as X, to use instead of holding out a part of X. They
+                choose a network's best epoch and a control's hyperparameters. For `mrlns_plus`, they help to
+                fit the weights that combine its base models.
+            y_val: The labels of `X_val`.
+            sample_weight: The weight of each row of X. A row with weight 0 is left out.
+
+        Returns:
+            The fitted estimator.
 
         Raises:
             FloatingPointError: If training diverges.
@@ -177,13 +199,20 @@ class _MRLNS(Estimator):
         return self
 
     def explain(self, X: Any) -> pd.DataFrame:
-        """Tells how `mrlns_plus` came to each row's prediction.
+        """Shows how much each modality contributed to each prediction of `mrlns_plus`.
+
+        Args:
+            X: The rows to explain, in the same form as the training data.
 
         Returns:
-            A row for each of X, with the `prediction` and two columns for each modality. `NAME_part` is its
-            part in the value, or in the log-probability of the predicted class. A row's parts add up to that
-            output less what the model would say with no modality. `NAME_conflict` is the chance that the
-            modality is corrupt or belongs to another sample. Both are 0 where it is missing.
+            A DataFrame with one row for each row of X. It has the `prediction`, and two columns for each
+            modality. `NAME_part` is the modality's contribution to the predicted value, or to the
+            log-probability of the predicted class. The contributions of a row add up to that output minus
+            the output with no modality. `NAME_conflict` is the probability that the modality is corrupt
+            or belongs to another sample. Both columns are 0 where the modality is missing.
+
+        Raises:
+            ValueError: If the method is not `mrlns_plus`.
         """
         X = self._table(X, reset=False)
         data, model = self._encoded(X), self._fitted.model
@@ -196,21 +225,46 @@ class _MRLNS(Estimator):
 
     @available_if(_has_codes)
     def transform(self, X: Any) -> np.ndarray:
-        """Returns each modality's invariant and specific codes, N×(2·M·width).
+        """Returns the codes (the learned features) of every modality, side by side.
 
-        `mrlns_plus` has one code for each modality: the hidden layer of its first fold's network.
+        The paper's methods give each modality two codes: an invariant one for what it shares with the other
+        modalities, and a specific one for the rest. `mrlns_plus` gives each modality one code, which is the
+        hidden layer of the network of its first fold. Baselines and controls do not have this method.
+
+        Args:
+            X: N rows, in the same form as the training data.
+
+        Returns:
+            An array with N rows, whose columns `get_feature_names_out` names. For the paper's methods on M
+            modalities, its shape is N×(2·M·`code_width`).
         """
         data = self._encoded(X)
         return np.hstack(self._fitted.model.codes(self._fitted.weights, data), dtype=float)
 
     @available_if(_has_codes)
     def fit_transform(self, X: Any, y: Any = None, **fit_params: Any) -> np.ndarray:
-        """Fits the model, and returns the codes of the same rows."""
+        """Fits the model, and returns the codes of the same rows.
+
+        Args:
+            X: The training data, as for `fit`.
+            y: The label of each row.
+            **fit_params: Further arguments of `fit`.
+
+        Returns:
+            The result of `transform(X)`.
+        """
         return self.fit(X, y, **fit_params).transform(X)
 
     @available_if(_has_codes)
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
-        """Returns the names of the columns of `transform`, such as `text_invariant_0`."""
+        """Returns the names of the columns of `transform`.
+
+        Args:
+            input_features: Ignored. It is accepted for compatibility with scikit-learn.
+
+        Returns:
+            An array of names, such as `text_invariant_0`.
+        """
         check_is_fitted(self)
         fitted = self._fitted
         blank = Dataset({e.name: Input(e.blank(), "") for e in fitted.encodings})
@@ -223,13 +277,23 @@ class _MRLNS(Estimator):
         return np.array([f"{name}_{i}" for name, code in codes for i in range(code.shape[1])], object)
 
     def audit(self, X: Any, y: Any) -> pd.DataFrame:
-        """Scores this fitted model without each modality. Give it held-out rows.
+        """Scores this fitted model with each modality taken away.
 
-        To learn which modalities the data needs, use `audit_modalities`, which refits and gives intervals.
+        This shows what one trained model relies on. To learn which modalities the data itself needs, use
+        `audit_modalities`, which refits the model and gives confidence intervals.
 
-        A row per modality has the accuracy, or for values the mean absolute error, with `all` modalities and
-        `none`, and with this one `removed`, `shuffled` or left `alone`. A model that has its complement, as a
-        loaded one does not, adds each code's PNS with its bounds, and quantiles of δ = ‖R − C‖₂.
+        Args:
+            X: Rows that the model was not trained on.
+            y: Their labels.
+
+        Returns:
+            A DataFrame with one row for each modality. The scores are accuracies for a classifier, and mean
+            absolute errors for a regressor. The columns `all` and `none` score the model with every
+            modality and with none. The columns `removed`, `shuffled` and `alone` score it without this
+            modality, with another row's in its place, and with this modality only. The methods `pns` and
+            `mrlns` add each code's probability of necessity and sufficiency (`pns_…`), and quantiles of
+            the distance between the code and its complement (`delta_…`). A loaded model lacks these two
+            groups of columns, because the complement is not saved.
         """
         X, y = _paired(X, y=y)
         arrays.refuse_missing("y", y)
@@ -247,16 +311,34 @@ class _MRLNS(Estimator):
         )
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Returns the accuracy, or for values R², as scikit-learn's estimators do."""
+        """Scores the predictions for X, as scikit-learn's estimators do.
+
+        Args:
+            X: The rows to score, in the same form as the training data.
+            y: Their labels.
+            sample_weight: The weight of each row.
+
+        Returns:
+            The accuracy for a classifier, and R² for a regressor.
+        """
         X, y, sample_weight = _paired(X, y=y, sample_weight=sample_weight)
         mixin: Any = RegressorMixin if isinstance(self, RegressorMixin) else ClassifierMixin
         return mixin.score(self, X, y, sample_weight)
 
     @classmethod
     def load(cls, path: str | Path, *, backbone: Backbone | None = None, network: Any = None) -> Self:
-        """Reads a file from `save`, or from a run folder's `models/`. It runs no code from the file.
+        """Loads a fitted model. The file holds no code, and loading it runs none.
 
-        So a model that was fitted with a `backbone` or `network` of your own needs that again.
+        Args:
+            path: A file that `save` wrote, or one from the `models/` of a run folder.
+            backbone: Your own `Backbone`, if the model was fitted with one.
+            network: Your own encoder, if the model was fitted with one.
+
+        Returns:
+            The fitted estimator.
+
+        Raises:
+            ValueError: If a classifier is asked to load a regressor's file, or the other way round.
         """
         estimator = cls._load(path, backbone=backbone, network=network)
         target = estimator._fitted.model.problem.target
@@ -320,7 +402,10 @@ class _MRLNS(Estimator):
         return None if given is None else arrays.sample_weights(given, len(y))
 
     def _validation_rows(self, X_val: Any, y_val: Any, data: Dataset, target: Target) -> Dataset:
-        """Each has the training rows' mean weight, or with `class_weight` the mean of its class."""
+        """Encodes the user's validation rows as a dataset.
+
+        Each row gets the mean weight of the training rows, or with `class_weight` the mean in its class.
+        """
         X_val, y_val = _paired(X_val, y_val=y_val)
         arrays.refuse_missing("y_val", y_val)
         labels = column_or_1d(y_val, dtype=None if target.names else float)
@@ -419,12 +504,24 @@ class _MRLNS(Estimator):
 
 
 class MRLNSRegressor(RegressorMixin, _MRLNS):
-    __doc__ = f"""Predicts a value, or several, from several modalities.
+    __doc__ = f"""Predicts one or more numbers from several modalities.
 
-    If y has several columns, `estimators_` holds a regressor for each by its name or position. They share
-    their split and their encodings. What is about one target, such as `transform` or `audit`, is theirs.
+    {_SHARED_DOC}
+        estimators_ (dict): If y had several columns, one fitted regressor for each, by the column's name or
+            position. They share one split and one preprocessing. Call `transform`, `explain` and `audit` on
+            them, since those methods describe one target.
 
-    {_MRLNS.__doc__}"""
+    Examples:
+        >>> from sklearn.datasets import load_diabetes
+        >>> from mrlns_jax import MRLNSRegressor
+        >>> X, y = load_diabetes(return_X_y=True, as_frame=True)
+        >>> modalities = {{"body": ["age", "sex", "bmi", "bp"], "blood": "s1:s6"}}
+        >>> model = MRLNSRegressor("mrlns_plus", modalities=modalities, random_state=0).fit(X[:350], y[:350])
+        >>> model.predict(X[350:]).shape
+        (92,)
+        >>> model.score(X[350:], y[350:]) > 0.4
+        True
+    """
 
     score = _MRLNS.score
 
@@ -456,7 +553,14 @@ class MRLNSRegressor(RegressorMixin, _MRLNS):
     fit.__doc__ = _MRLNS.fit.__doc__
 
     def predict(self, X: Any) -> np.ndarray:
-        """Returns each row's value, or a column of values for each target."""
+        """Predicts the value of each row.
+
+        Args:
+            X: N rows, in the same form as the training data.
+
+        Returns:
+            An array of N values, or of shape N×T if the model was fitted on T targets.
+        """
         data = self._encoded(X, every_target=True)
         models = [each._fitted for each in getattr(self, "estimators_", {0: self}).values()]
         outputs = [each.model.outputs(each.weights, data, np.arange(len(data))) for each in models]
@@ -464,7 +568,12 @@ class MRLNSRegressor(RegressorMixin, _MRLNS):
         return np.stack(values, axis=1) if len(values) > 1 else values[0]
 
     def get_weights(self) -> dict[str, Any]:
-        """Returns a copy of the `params` and other `state`, by layer name, and first by target if several."""
+        """Returns a copy of the model's weights as NumPy arrays.
+
+        Returns:
+            A dictionary with the trained `params` and any other `state`, each nested by layer name. With
+            several targets, each is nested first by target and then by layer name.
+        """
         if not hasattr(self, "estimators_"):
             return super().get_weights()
         weights = {name: each.get_weights() for name, each in self.estimators_.items()}
@@ -497,17 +606,46 @@ class MRLNSRegressor(RegressorMixin, _MRLNS):
 
 
 class MRLNSClassifier(ClassifierMixin, _MRLNS):
-    __doc__ = f"Predicts a class from several modalities.\n\n    {_MRLNS.__doc__}"
+    __doc__ = f"""Predicts a class from several modalities.
+
+    {_SHARED_DOC}
+        classes_ (np.ndarray): The class labels, in the order of the columns of `predict_proba`.
+
+    Examples:
+        >>> from sklearn.datasets import load_wine
+        >>> from mrlns_jax import MRLNSClassifier
+        >>> X, y = load_wine(return_X_y=True, as_frame=True)
+        >>> modalities = {{"chemistry": slice(0, 9), "colour": ["color_intensity", "hue"]}}
+        >>> model = MRLNSClassifier("mrlns_plus", modalities=modalities, random_state=0).fit(X[::2], y[::2])
+        >>> model.score(X[1::2], y[1::2]) > 0.9
+        True
+        >>> model.explain(X[1::2]).columns.tolist()
+        ['prediction', 'chemistry_part', 'colour_part', 'chemistry_conflict', 'colour_conflict']
+    """
 
     score = _MRLNS.score
 
     def predict(self, X: Any) -> np.ndarray:
-        """Returns each row's class."""
+        """Predicts the class of each row.
+
+        Args:
+            X: N rows, in the same form as the training data.
+
+        Returns:
+            An array of N labels from `classes_`.
+        """
         outputs, target = self._outputs(X)
         return self.classes_[target.decode(outputs)]
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """Returns each row's probabilities, with a column for each of `classes_`."""
+        """Predicts the probability of each class for each row.
+
+        Args:
+            X: N rows, in the same form as the training data.
+
+        Returns:
+            An array with N rows, and one column for each class in the order of `classes_`.
+        """
         outputs, target = self._outputs(X)
         return target.probabilities(outputs)
 
