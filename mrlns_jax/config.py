@@ -1,4 +1,4 @@
-"""The settings as a backbone sees them. Each model declares its own; see `fit_jax.settings`."""
+"""The `config` attribute of a backbone. Each model declares its own settings; see `fit_jax.settings`."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ from fit_jax.settings import declared
 
 
 class Config(dict[str, Any]):
-    """Settings by name, which are attributes too. An attribute that was not given is its default."""
+    """A dictionary of settings that can also be read as attributes. A missing one gives its default."""
 
     def __getattr__(self, name: str) -> Any:
         if not name.startswith("_"):

@@ -1,7 +1,8 @@
-"""The terms of MRLNS's equations 8 to 10, as pure functions of the heads' outputs.
+"""The terms of MRLNS's equations 8 to 10, as pure functions of the outputs of the auxiliary heads.
 
-M counts modalities and B the batch. For `regression` an output is a value and for `binary` a logit. For
-`multiclass` it has one more axis, of class logits, and targets are class numbers.
+In the shapes, M is the number of modalities, B the batch size and K the number of classes. An output is a
+value for the task `regression`, and a logit for `binary`. For `multiclass`, outputs have one more axis of K
+logits, and the targets are class numbers.
 """
 
 from typing import Literal, NamedTuple, get_args
@@ -51,24 +52,82 @@ def _error(predictions: ArrayLike, targets: ArrayLike) -> Array:
 
 
 def inverse_error_loss(predictions: ArrayLike, targets: ArrayLike, theta: ArrayLike = 0.01) -> Array:
-    """1/(θ + |y − ŷ|): L_cf of equations 8 and 9 for probabilities. All arrays have one shape."""
+    """Computes the counterfactual loss for probabilities, which is large where a prediction is right.
+
+    This is L_cf in equations 8 and 9 of the MRLNS paper:
+
+        L_cf = 1 / (θ + |y − ŷ|)
+
+    Args:
+        predictions: The predicted probabilities ŷ, of any shape.
+        targets: The labels y, of the same shape.
+        theta: The constant θ, which keeps the loss at or below 1/θ.
+
+    Returns:
+        One loss for each example, in the shape of `targets`.
+
+    Examples:
+        >>> import jax.numpy as jnp
+        >>> from mrlns_jax import inverse_error_loss
+        >>> inverse_error_loss(jnp.array([1.0, 0.25]), jnp.array([1.0, 1.0]), theta=0.25).tolist()
+        [4.0, 1.0]
+    """
     return 1 / (theta + _error(predictions, targets))
 
 
 def margin_error_loss(predictions: ArrayLike, targets: ArrayLike, margin: ArrayLike = 4.0) -> Array:
-    """max(0, margin − |y − ŷ|): L_cf of equations 8 and 9 for regression. All arrays have one shape."""
+    """Computes the counterfactual loss for regression, which is large where a prediction is right.
+
+    This is L_cf in equations 8 and 9 of the MRLNS paper:
+
+        L_cf = max(0, margin − |y − ŷ|)
+
+    Args:
+        predictions: The predicted values ŷ, of any shape.
+        targets: The labels y, of the same shape.
+        margin: The error beyond which the loss is zero. The default suits labels from −3 to 3.
+
+    Returns:
+        One loss for each example, in the shape of `targets`.
+
+    Examples:
+        >>> import jax.numpy as jnp
+        >>> from mrlns_jax import margin_error_loss
+        >>> margin_error_loss(jnp.array([2.0, -3.0]), jnp.array([3.0, 3.0])).tolist()
+        [3.0, 0.0]
+    """
     return jax.nn.relu(margin - _error(predictions, targets))
 
 
 def _closeness(a: Array, b: Array, task: Task, theta: ArrayLike, margin: ArrayLike) -> Array:
-    """Returns L_cf between two values of Ŷ."""
+    """Returns L_cf between two predictions, or between a prediction and a label."""
     if task == "multiclass":
         return 1 / (theta + 0.5 * _error(a, b).sum(axis=-1))
     return inverse_error_loss(a, b, theta) if task == "binary" else margin_error_loss(a, b, margin)
 
 
 def prediction_loss(outputs: ArrayLike, targets: ArrayLike, task: Task = "regression") -> Array:
-    """L_pred of equations 8 and 9: |y − ŷ|, or the cross-entropy from logits. Shaped like `targets`."""
+    """Computes the ordinary supervised loss, which is L_pred in equations 8 and 9 of the MRLNS paper.
+
+        L_pred = |y − ŷ|       for regression
+        L_pred = −ln p(y)      for classification (the cross-entropy, computed from logits)
+
+    Args:
+        outputs: Values or logits in the shape of `targets`. For `multiclass`, add a last axis of K logits.
+        targets: The labels. A label that is not a valid class makes its loss NaN.
+        task: `regression`, `binary` or `multiclass`.
+
+    Returns:
+        One loss for each example, in the shape of `targets`.
+
+    Examples:
+        >>> import jax.numpy as jnp
+        >>> from mrlns_jax import prediction_loss
+        >>> prediction_loss(jnp.array([1.0, 4.0]), jnp.array([1.5, 2.0])).tolist()
+        [0.5, 2.0]
+        >>> print(f"{prediction_loss(jnp.zeros(2), 0, task='multiclass'):.3f}")  # ln 2
+        0.693
+    """
     outputs, labels = _outputs_and_labels(outputs, targets, task)
     if task == "multiclass":
         return -jnp.sum(labels * jax.nn.log_softmax(outputs), axis=-1)
@@ -83,19 +142,51 @@ def counterfactual_loss(
     theta: ArrayLike = 0.01,
     margin: ArrayLike = 4.0,
 ) -> Array:
-    """L_cf of equations 8 and 9, which grows as `outputs` near the label. Shaped like `targets`.
+    """Computes the loss that pushes an output away from the label: L_cf in equations 8 and 9.
 
-    Regression uses `margin_error_loss`, and classification `inverse_error_loss` on probabilities. With K
-    classes |y − ŷ| is the total variation distance, ½ Σ_k |y_k − ŷ_k|.
+        L_cf = max(0, margin − |y − ŷ|)        for regression
+        L_cf = 1 / (θ + |y − ŷ|)               for two classes, where ŷ is a probability
+        L_cf = 1 / (θ + ½ Σ_k |y_k − ŷ_k|)     for K classes (the total variation distance)
+
+    Args:
+        outputs: Values or logits in the shape of `targets`. For `multiclass`, add a last axis of K logits.
+        targets: The labels. A label that is not a valid class makes its loss NaN.
+        task: `regression`, `binary` or `multiclass`.
+        theta: The constant θ, which is used for classification.
+        margin: The margin, which is used for regression.
+
+    Returns:
+        One loss for each example, in the shape of `targets`.
+
+    Examples:
+        >>> import jax.numpy as jnp
+        >>> from mrlns_jax import counterfactual_loss
+        >>> counterfactual_loss(jnp.zeros(2), jnp.array([0, 1]), task="binary", theta=0.5).tolist()
+        [1.0, 1.0]
     """
     outputs, labels = _outputs_and_labels(outputs, targets, task)
     return _closeness(predicted(outputs, task), labels, task, theta, margin)
 
 
 def monotonicity_constraint(prediction: ArrayLike, counterfactual: ArrayLike) -> Array:
-    """The constraint of equation 8: mean(L_pred)·mean(L_cf), from per-example losses …×B to shape ….
+    """Computes the monotonicity constraint of equation 8 of the MRLNS paper.
 
-    It multiplies the batch means, since it stands for a product of probabilities.
+        constraint = mean(L_pred) · mean(L_cf)
+
+    The batch means are multiplied, not the examples, since the term stands for a product of probabilities.
+
+    Args:
+        prediction: The `prediction_loss` of each example. The last axis is the batch.
+        counterfactual: The `counterfactual_loss` of each example, in the same shape.
+
+    Returns:
+        The constraint, in the shape of the inputs without their last axis.
+
+    Examples:
+        >>> import jax.numpy as jnp
+        >>> from mrlns_jax import monotonicity_constraint
+        >>> float(monotonicity_constraint(jnp.array([1.0, 3.0]), jnp.array([4.0, 0.0])))
+        4.0
     """
     counterfactual = _checked("counterfactual", counterfactual, jnp.shape(prediction))
     return jnp.mean(jnp.asarray(prediction), axis=-1) * counterfactual.mean(axis=-1)
@@ -109,9 +200,28 @@ def specificity_constraint(
     theta: ArrayLike = 0.01,
     margin: ArrayLike = 4.0,
 ) -> Array:
-    """The constraint of equation 9: L_cf(F_S^m(R_S^m), F_S^m(C_S^n)), averaged over the batch and all n ≠ m.
+    """Computes the specificity constraint of equation 9 of the MRLNS paper.
 
-    Takes M×B and M×M×B outputs (see `mrlns_loss`), and returns M values. With one modality it is zero.
+    It asks the head of modality m to give different outputs for its own specific code R_S^m and for the
+    complement C_S^n of another modality. It is averaged over the batch and over all n ≠ m:
+
+        constraint_m = mean L_cf(F_S^m(R_S^m), F_S^m(C_S^n))
+
+    Args:
+        specific: The outputs F_S^m(R_S^m), of shape M×B, for M modalities and a batch of B.
+        specific_complement: The outputs F_S^m(C_S^n) at index [m, n], of shape M×M×B.
+        task: `regression`, `binary` or `multiclass`. The last adds an axis of K logits to both arrays.
+        theta: The constant θ of `inverse_error_loss`, which is used for classification.
+        margin: The margin of `margin_error_loss`, which is used for regression.
+
+    Returns:
+        One value for each modality. With a single modality, the value is zero.
+
+    Examples:
+        >>> import jax.numpy as jnp
+        >>> from mrlns_jax import specificity_constraint
+        >>> specificity_constraint(jnp.array([[1.0], [3.0]]), jnp.zeros((2, 2, 1))).tolist()
+        [3.0, 1.0]
     """
     specific = jnp.asarray(specific)
     if specific.ndim != 2 + len(_class_axis(specific, task)):
@@ -124,7 +234,13 @@ def specificity_constraint(
 
 
 class MRLNSLoss(NamedTuple):
-    """Scalars, each summed over the modalities. Equation 10 adds all three to the task's own loss."""
+    """The three terms that `mrlns_loss` returns. Equation 10 adds all of them to the task's own loss.
+
+    Attributes:
+        prediction: How badly the heads predict the label from the codes, summed over the modalities.
+        counterfactual: How well they predict it from the complements, summed over the modalities.
+        constraint: The monotonicity and specificity constraints, summed over the modalities.
+    """
 
     prediction: Array
     counterfactual: Array
@@ -142,21 +258,40 @@ def mrlns_loss(
     theta: ArrayLike = 0.01,
     margin: ArrayLike = 4.0,
 ) -> MRLNSLoss:
-    """Equation 10 without its task loss. With batch means, and summed over the modalities m:
+    """Computes the terms that MRLNS adds to a model's own loss: equation 10 without the task loss.
 
-    - prediction = L_pred(Y, F_I(R_I)) + L_pred(Y, F_S(R_S))
-    - counterfactual = L_cf(Y, F_I(C_I)) + L_cf(Y, F_S(C_S))
-    - constraint = L_pred(Y, F_I(R_I))·L_cf(Y, F_I(C_I)) + mean over n ≠ m of L_cf(F_S^m(R_S^m), F_S^m(C_S^n))
+    Each of the M modalities has an invariant code R_I and a specific code R_S, and a second encoder makes
+    their complements C_I and C_S. The auxiliary heads F_I and F_S predict the label Y from them. Each term
+    is averaged over the batch of B examples, and summed over the modalities m:
+
+        prediction     = L_pred(Y, F_I(R_I)) + L_pred(Y, F_S(R_S))
+        counterfactual = L_cf(Y, F_I(C_I)) + L_cf(Y, F_S(C_S))
+        constraint     = L_pred(Y, F_I(R_I)) · L_cf(Y, F_I(C_I))
+                         + mean over n ≠ m of L_cf(F_S^m(R_S^m), F_S^m(C_S^n))
 
     Args:
-        targets: Y, of length B.
-        invariant: F_I^m(R_I^m), M×B.
-        specific: F_S^m(R_S^m), M×B.
-        invariant_complement: F_I^m(C_I^m), M×B.
-        specific_complement: F_S^m(C_S^n) at [m, n], M×M×B.
-        task: `regression`, `binary` or `multiclass`. The last adds a class axis to the four outputs.
-        theta: θ of `inverse_error_loss`, for classification.
-        margin: That of `margin_error_loss`, for regression. 4 suits labels on −3…3.
+        targets: The labels Y, of length B.
+        invariant: The outputs F_I^m(R_I^m), of shape M×B.
+        specific: The outputs F_S^m(R_S^m), of shape M×B.
+        invariant_complement: The outputs F_I^m(C_I^m), of shape M×B.
+        specific_complement: The outputs F_S^m(C_S^n) at index [m, n], of shape M×M×B.
+        task: `regression`, `binary` or `multiclass`. The last adds an axis of K logits to the four outputs.
+        theta: The constant θ of `inverse_error_loss`, which is used for classification.
+        margin: The margin of `margin_error_loss`, for regression. The default suits labels from −3 to 3.
+
+    Returns:
+        The three terms, each a scalar.
+
+    Raises:
+        ValueError: If the shapes do not match. Nothing is broadcast.
+
+    Examples:
+        >>> import jax.numpy as jnp
+        >>> from mrlns_jax import mrlns_loss
+        >>> targets, zeros = jnp.array([1.0, -1.0]), jnp.zeros((2, 2))
+        >>> terms = mrlns_loss(targets, zeros, zeros, zeros, jnp.zeros((2, 2, 2)))
+        >>> float(terms.prediction), float(terms.counterfactual), float(terms.constraint)
+        (4.0, 12.0, 14.0)
     """
     targets, invariant = jnp.asarray(targets), jnp.asarray(invariant)
     if targets.ndim != 1:

@@ -51,10 +51,28 @@ def _distance_correlation(a: Array, b: Array) -> Array:
 
 
 def distance_correlation(a: ArrayLike, b: ArrayLike) -> Array:
-    """Székely's distance correlation (the ordinary statistic, not squared) between N×p and N×q samples.
+    """Measures how strongly two samples depend on each other, linearly or not.
 
-    dCor = √(⟨A·B⟩/√(⟨A²⟩⟨B²⟩)) for the doubly centred distance matrices A and B, and 0 if a sample is
-    constant. A vector counts as N×1. Time grows with N², memory with N.
+    This is Székely's distance correlation (the ordinary statistic, not its square). With A and B the doubly
+    centred matrices of pairwise distances within each sample:
+
+        dCor = √(mean(A·B) / √(mean(A²) · mean(B²)))
+
+    The time grows with the square of the number of rows, but the memory grows only linearly.
+
+    Args:
+        a: N samples, of shape N×p. A vector is treated as N×1.
+        b: The same N samples' other variables, of shape N×q.
+
+    Returns:
+        A scalar from 0 (independent) to 1. It is 0 if either sample is constant.
+
+    Examples:
+        >>> import jax.numpy as jnp
+        >>> from mrlns_jax import distance_correlation
+        >>> x = jnp.linspace(-1, 1, 101)
+        >>> print(f"{distance_correlation(x, 2 * x):.2f} {distance_correlation(x, x**2):.2f}")
+        1.00 0.49
     """
     a, b = jnp.asarray(a), jnp.asarray(b)
     if not a.ndim or not b.ndim or len(a) != len(b) or len(a) < 2:
@@ -72,11 +90,25 @@ def _two_class_scores(predicted: np.ndarray, actual: np.ndarray) -> tuple[float,
 
 
 def sentiment_metrics(predictions: npt.ArrayLike, labels: npt.ArrayLike) -> dict[str, float]:
-    """The CMU-MOSI scores of N predictions for labels on −3…3, as fractions. Undefined ones are NaN.
+    """Computes the scores that papers on CMU-MOSI and CMU-MOSEI report.
 
-    `acc7` and `acc5` clip to ±3 and ±2 and round half to even. `acc2` and `f1` drop the labels that are
-    zero, and count > 0 as positive. `acc2_has_zero` and `f1_has_zero` keep them, and count ≥ 0 as positive.
-    `mae` and Pearson's `corr` use the values unclipped.
+    Args:
+        predictions: N predicted sentiment values.
+        labels: The N true values, on the scale from −3 to 3.
+
+    Returns:
+        A dictionary of scores. Accuracies and F1 are fractions, and a score that is undefined is NaN.
+
+        - `acc7` and `acc5` are accuracies after clipping to ±3 or ±2 and rounding half to even.
+        - `acc2` and `f1` score the sign. They leave out labels of zero, and count > 0 as positive.
+        - `acc2_has_zero` and `f1_has_zero` keep the labels of zero, and count ≥ 0 as positive.
+        - `mae` and `corr` are the mean absolute error and Pearson's correlation, without clipping.
+
+    Examples:
+        >>> from mrlns_jax import sentiment_metrics
+        >>> scores = sentiment_metrics([2.0, -1.0, 1.0, 0.0], [2.0, -2.0, -1.0, -1.0])
+        >>> scores["acc2"], scores["mae"]
+        (0.75, 1.0)
     """
     guess, truth = np.asarray(predictions, float).ravel(), np.asarray(labels, float).ravel()
     if len(guess) != len(truth) or not len(truth):

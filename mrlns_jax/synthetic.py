@@ -12,7 +12,13 @@ _MODALITIES = (([0, 1, 2, 3, 4], 0.8, 2.2), ([0, 1, 2, 5, 6], 1.0, 2.0))  # copi
 
 
 class SyntheticData(NamedTuple):
-    """`modalities` are two N×20 arrays: five columns each for sn, sf, nc and sc, in that order."""
+    """The samples that `synthetic_data` draws.
+
+    Attributes:
+        modalities: Two N×20 arrays. Each has five columns for each of sn, sf, nc and sc, in that order.
+        labels: The N labels, each 0 or 1.
+        variables: The N true values of each of the four hidden variables, by name.
+    """
 
     modalities: tuple[np.ndarray, ...]
     labels: np.ndarray
@@ -34,11 +40,30 @@ def kappa(t: np.ndarray, alpha: float, beta: float, repair: Repair) -> np.ndarra
 def synthetic_data(
     rows: int, s: float, seed: int = 0, repair: Repair = "shrink", reverse: bool = False
 ) -> SyntheticData:
-    """Draws samples whose label is sn with 15% of its values flipped.
+    """Draws the MRLNS paper's synthetic data, in which the true causes of the label are known.
 
-    sn is necessary and sufficient, sf sufficient only, nc necessary only, and sc = s·sn + (1 − s)·N(0, 1) is
-    spurious. Each is copied with noise of standard deviation 0.3 and passed through `kappa`. With `reverse`,
-    sc follows 1 − sn instead, and all else is the same.
+    There are four hidden variables. `sn` is necessary and sufficient for the label, which is `sn` with 15% of
+    its values flipped. `sf` is only sufficient, and `nc` is only necessary. `sc` = s·sn + (1 − s)·N(0, 1) is
+    spuriously correlated with the label. Each column of a modality is one of these variables, plus noise of
+    standard deviation 0.3, passed through a nonlinear function κ.
+
+    Args:
+        rows: The number of samples.
+        s: The strength of the spurious correlation, at least 0 and below 1.
+        seed: The seed of the random generator.
+        repair: The form of κ, which as printed in the paper is zero everywhere. `shrink` is
+            β·(max(t − α, 0) + min(t + α, 0)), and `product` is β·max(t + α, 0)·min(t − α, 0).
+        reverse: Whether `sc` follows 1 − sn instead, with everything else the same. Use it to make a test
+            set on which the spurious variable misleads.
+
+    Returns:
+        The two modalities, the labels and the hidden variables.
+
+    Examples:
+        >>> from mrlns_jax import synthetic_data
+        >>> data = synthetic_data(100, s=0.3)
+        >>> [x.shape for x in data.modalities], list(data.variables)
+        ([(100, 20), (100, 20)], ['sn', 'sf', 'nc', 'sc'])
     """
     if not 0 <= s < 1:
         raise ValueError(f"s must be in [0, 1), not {s}.")

@@ -35,36 +35,56 @@ _SCORED_PAIRS = 2000
 
 
 class NestedVAE(Estimator):
-    """Learns what the inputs of a pair share, and forgets the domain that they came from.
+    """Learns an embedding that keeps what paired inputs share, and drops the domain that they came from.
 
-    X holds vectors (N×D) or images (N×H×W, or with 1 or 3 channels last), as `uint8` or floats of any scale.
-    It may also be a sparse matrix, an AnnData object, or a DataFrame with categories, dates, text, image
-    paths and empty cells.
+    The embedding is called the *code*. A *group* is a label that both members of a pair share, such as a
+    cell type or a person. A *domain* is a nuisance that the code should forget, such as a batch or a camera.
+    You can train from groups, from domains alone, from both, or from pairs that you already have.
+
+    X holds vectors (N×D) or images (N×H×W, or N×H×W×C with 1 or 3 channels), as `uint8` or as floats of any
+    scale. It may also be a sparse matrix, an AnnData object, or a DataFrame with categories, dates, text,
+    image paths and empty cells.
 
     Args:
-        method: `nested_vae_plus` (our recipe), `nested_vae` (as published), a baseline's name, or one of
-            the closed-form controls `linear` and `pca`.
-        n_components: The width of the code. None is the method's own.
-        network: A Flax Linen or NNX module from a batch of inputs to features, in place of our encoder. A
-            Linen one may have no dropout and no batch statistics, and an NNX one runs in evaluation mode.
-        decoder: Likewise, from a batch of codes to values shaped like the inputs; logits for images.
-        hidden: The hidden widths of our networks for vectors. Those for images use the last.
+        method: What to train. `nested_vae_plus` is our improved version, and `nested_vae` is the published
+            one. It may also be a baseline such as `beta_vae`, or `linear` or `pca`, which need no network.
+        n_components: The width of the code. None uses the method's default (16 for `nested_vae_plus`).
+        network: Your own encoder: a Flax Linen or NNX module that maps a batch of inputs to features. A Linen
+            module must not use dropout or batch statistics, and an NNX module runs in evaluation mode.
+        decoder: Your own decoder, under the same rules. It maps a batch of codes to arrays in the shape of
+            the inputs, which for images are logits.
+        hidden: The widths of the hidden layers in the networks for vectors. Those for images use the last.
         learning_rate: Adam's learning rate.
         batch_size: The number of pairs in a batch.
-        epochs: An epoch has as many pairs as X has rows, or each of the `pairs` once. If the pairs are
-            found and not given, it has 2,500 at most.
-        kind: The kind of input, `vector`, `image` or `table`. By default, rows with several axes are images.
-        kinds: The kind of each column that is not as inferred, such as `category` or `text:ENCODER`.
-        unlabelled: The group that marks a row without a label, such as −1. None and NaN always do.
-        settings: Other settings by the names of the binary's flags, such as `plus_resolution`.
-        shard: `batch` gives each device a share of every batch, which suits a large model.
-        random_state: Decides the initial weights and the pairs.
-        verbose: Shows a progress bar.
+        epochs: The number of epochs. An epoch has as many pairs as X has rows, or each of your own pairs
+            once. If the model finds the pairs itself, an epoch has at most 2,500.
+        kind: The kind of input: `vector`, `image` or `table`. By default, rows with several axes are images.
+        kinds: A dictionary that overrides the inferred kind of a table's columns, such as
+            `{"zip": "category"}`.
+        unlabelled: The group label that marks a row as unlabelled, such as −1. None and NaN always do.
+        settings: A dictionary of further hyperparameters, such as `{"plus_resolution": 2.0}`. The keys are
+            the names of the model flags that `nested-vae --help` lists.
+        shard: How several devices share the work. `runs` gives each device whole training runs. `batch` gives
+            each device a part of every batch, which suits a large model.
+        random_state: The seed of the initial weights and of the choice of pairs.
+        verbose: Whether to show a progress bar.
 
     Attributes:
-        column_kinds_: Each column's kind, under the input's name, `X`.
-        history_: Each term of the loss, by epoch.
-        threshold_: The distance between codes beyond which `changed` is true.
+        column_kinds_ (dict): The kind that each column was read as, under the key `"X"`.
+        history_ (dict): Each term of the loss for every epoch. A loaded model does not have it.
+        threshold_ (float): The distance between two codes beyond which `changed` is true.
+        n_features_in_ (int): The length of the second axis of X: for a table, its number of columns.
+        feature_names_in_ (np.ndarray): The names of the columns or genes, if X had names.
+
+    Examples:
+        >>> from sklearn.datasets import load_digits
+        >>> from nested_vae_jax import NestedVAE
+        >>> images, digit = load_digits().images, load_digits().target
+        >>> model = NestedVAE(epochs=20, random_state=0).fit(images[::2], groups=digit[::2])
+        >>> model.transform(images[1::2]).shape
+        (898, 16)
+        >>> model.score(images[1::2], digit[1::2]) > 0.8
+        True
     """
 
     _family = FAMILY
@@ -108,17 +128,20 @@ class NestedVAE(Estimator):
     def fit(
         self, X: Any, y: Any = None, domains: Any = None, *, groups: Any = None, pairs: Any = None
     ) -> Self:
-        """Trains on pairs that share a group and, if domains are given, differ in their domain.
+        """Trains on pairs of rows that share a group and, if domains are given, differ in their domain.
 
         Rows without a group are paired with their mutual nearest neighbours in other domains, so `domains`
-        alone is enough. For an AnnData object, groups and domains may be names of `obs` columns.
+        alone is enough. If X is an AnnData object, groups and domains may be names of its `obs` columns.
 
         Args:
-            X: The inputs.
-            y: The groups, unless `groups` or `pairs` is given. Then it is ignored.
-            domains: A label for each row, such as its batch; or a column of labels for each nuisance.
-            groups: A label for each row, which may be missing.
-            pairs: P×2 row numbers to train on, in place of groups and domains.
+            X: The training inputs, with one row for each sample.
+            y: The groups, as a pipeline passes them. It is ignored if `groups` or `pairs` is given.
+            domains: The domain of each row, such as its batch. For several nuisances, give a column for each.
+            groups: The group of each row. None, NaN or the value of `unlabelled` marks a row without one.
+            pairs: Your own P pairs, as a P×2 array of row numbers, in place of groups and domains.
+
+        Returns:
+            The fitted estimator.
 
         Raises:
             FloatingPointError: If training diverges.
@@ -142,39 +165,100 @@ class NestedVAE(Estimator):
         return self
 
     def fit_pairs(self, first: Any, second: Any) -> Self:
-        """Trains on two aligned arrays or tables: row i of `first` and row i of `second` are a pair."""
+        """Trains on pairs that you already have, such as the same samples measured on two instruments.
+
+        Args:
+            first: The first member of each pair, as an array or a table.
+            second: The second members, in the same shape and order. DataFrames are matched by their index.
+
+        Returns:
+            The fitted estimator.
+        """
         both = inputs.stacked(first, second)
         return self.fit(both, pairs=np.arange(both.shape[0]).reshape(2, -1).T)
 
     def fit_transform(
         self, X: Any, y: Any = None, domains: Any = None, *, groups: Any = None, pairs: Any = None
     ) -> np.ndarray:
-        """Fits the model as `fit` does, and returns the codes of the same rows."""
+        """Fits the model, and returns the codes of the same rows.
+
+        Args:
+            X: The training inputs.
+            y: The groups, unless `groups` or `pairs` is given.
+            domains: The domain of each row, as for `fit`.
+            groups: The group of each row, as for `fit`.
+            pairs: A P×2 array of row numbers, as for `fit`.
+
+        Returns:
+            The result of `transform(X)`.
+        """
         return self.fit(X, y, domains, groups=groups, pairs=pairs).transform(X)
 
     def transform(self, X: Any) -> np.ndarray:
-        """Returns the code of each input on its own, N×`n_components`."""
+        """Computes the code of each input. It needs no partner, group or domain.
+
+        Args:
+            X: N inputs, in the same form as the training data. Columns and genes are matched by name.
+
+        Returns:
+            An array of shape N×`n_components`.
+        """
         return self._apply("codes", self._checked(X)).astype(float)
 
     def reconstruct(self, X: Any, shared: bool = False) -> np.ndarray:
-        """Returns each input through the outer VAE, in its shape and range; with `shared`, from its code."""
+        """Encodes and decodes each input, to show what the model keeps of it.
+
+        Args:
+            X: The inputs, in the same form as the training data.
+            shared: Whether to decode from the shared code alone. By default the outer VAE's code is decoded.
+
+        Returns:
+            The reconstructions, in the shape and the range of values of the inputs.
+
+        Raises:
+            ValueError: If the method has no such decoder.
+        """
         x, picture = self._checked(X), "shared" if shared else "reconstruction"
         if picture not in (decoded := self._apply("decoded", x)):
             raise ValueError(f"{self.method} has no decoder for the {picture} picture of an input.")
         return self._fitted.encodings[0].undo(decoded[picture], x)
 
     def distance(self, first: Any, second: Any) -> np.ndarray:
-        """Returns the distance between the codes of two batches of inputs, row by row."""
+        """Measures how far apart two sets of inputs are in what the code keeps, row by row.
+
+        Args:
+            first: N inputs.
+            second: N other inputs. Row i is compared with row i of `first`.
+
+        Returns:
+            The N Euclidean distances between their codes.
+        """
         first, second = (self._apply("codes", self._checked(x)) for x in (first, second))
         check_consistent_length(first, second)
         return np.linalg.norm(first - second, axis=1)
 
     def changed(self, first: Any, second: Any) -> np.ndarray:
-        """Returns whether two inputs differ in what pairs share: a `distance` beyond `threshold_`."""
+        """Decides, row by row, whether two inputs belong to different groups.
+
+        Args:
+            first: N inputs.
+            second: N other inputs. Row i is compared with row i of `first`.
+
+        Returns:
+            N booleans, which are true where the `distance` is greater than `threshold_`.
+        """
         return self.distance(first, second) > self.threshold_
 
     def score(self, X: Any, y: Any) -> float:
-        """Returns the accuracy of `changed` on pairs from X, of which half share a group of `y`."""
+        """Scores how well `changed` tells pairs of the same group from pairs of different groups.
+
+        Args:
+            X: The inputs from which the pairs are drawn.
+            y: The group of each row.
+
+        Returns:
+            The balanced accuracy of `changed`, for which chance is 0.5.
+        """
         codes = self._apply("codes", self._checked(X))
         group = inputs.group_numbers("y", inputs.labels_of(X, "y", y), len(codes), self.unlabelled)
         codes, group = codes[group >= 0], group[group >= 0]
@@ -184,17 +268,24 @@ class NestedVAE(Estimator):
         return float(pd.Series(right).groupby(changed).mean().mean())
 
     def audit(self, X: Any, groups: Any = None, domains: Any = None) -> pd.DataFrame:
-        """Tells what the code keeps of the groups and of the domains. Give it rows that it has not seen.
+        """Measures how much the code keeps of the groups, and how much of the domains.
+
+        Args:
+            X: The inputs, preferably rows that the model was not trained on. At most 5,000 are sampled.
+            groups: The group of each row, or for AnnData the name of an `obs` column.
+            domains: The domain of each row, likewise. Give `groups`, `domains` or both.
 
         Returns:
-            A row for each score. The columns are the `code`, as many principal components of the same rows
-            (`pca`), and `chance`. It samples 5,000 rows at most.
+            A DataFrame with one row for each score. Its columns are the scores of the `code`, of as many
+            principal components of the same rows (`pca`), and of `chance`.
 
-            - `group_accuracy`, `domain_accuracy`: a cross-validated random forest's balanced accuracy. The
-              first is left out if no group has five rows.
+            - `group_accuracy`: the balanced accuracy of a cross-validated random forest that predicts the
+              group. It is left out if no group has five rows. Higher is better.
             - `verification_auc`: how well the distance between two rows tells whether they share a group.
-            - `retrieval_accuracy`: how often a row's nearest neighbour shares its group.
-            - `mixing`: the share of a row's neighbours that are from other domains, over that by chance.
+            - `retrieval_accuracy`: how often a row's nearest neighbour is of the same group.
+            - `domain_accuracy`: as `group_accuracy`, for the domain. Closer to chance is better.
+            - `mixing`: the fraction of a row's ten nearest neighbours that come from other domains, divided
+              by the fraction expected by chance. 1 is ideal, and 0 means that the domains lie apart.
         """
         if groups is None and domains is None:
             raise ValueError("Give `groups`, `domains` or both, for the audit to look for.")
@@ -209,6 +300,14 @@ class NestedVAE(Estimator):
         return audit.audited(codes, *(None if each is None else each[rows] for each in (groups, domains)))
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        """Returns the names of the columns of `transform`.
+
+        Args:
+            input_features: Ignored. It is accepted for compatibility with scikit-learn.
+
+        Returns:
+            The array of names `code_0`, `code_1` and so on.
+        """
         check_is_fitted(self)
         fitted = self._fitted
         width = fitted.model.codes(fitted.weights, fitted.encodings[0].blank(), np.arange(1)).shape[1]
@@ -216,9 +315,15 @@ class NestedVAE(Estimator):
 
     @classmethod
     def load(cls, path: str | Path, *, network: Any = None, decoder: Any = None) -> Self:
-        """Reads a file from `save`, or from a run folder's `models/`. It runs no code from the file.
+        """Loads a fitted model. The file holds no code to run, and no pickle.
 
-        So a model that was fitted with a `network` or `decoder` of your own needs that again.
+        Args:
+            path: A file that `save` wrote, or one from the `models/` of a run folder.
+            network: Your own encoder, if the model was fitted with one.
+            decoder: Your own decoder, if the model was fitted with one.
+
+        Returns:
+            The fitted estimator.
         """
         estimator = cls._load(path, network=network, decoder=decoder)
         (layout,) = estimator._fitted.layouts.values()
@@ -235,7 +340,7 @@ class NestedVAE(Estimator):
         return {"network": None, "decoder": None}
 
     def _numbers(self, X: Any, count: int, groups: Any, domains: Any) -> tuple[Any, Any]:
-        """Returns the numbers of those that are given. An unlabelled row has the group −1."""
+        """Converts the groups and domains that are given to integers. An unlabelled row gets group −1."""
         if groups is not None:
             groups = inputs.group_numbers(
                 "groups", inputs.labels_of(X, "groups", groups), count, self.unlabelled
@@ -281,7 +386,7 @@ class NestedVAE(Estimator):
         return x
 
     def _checked(self, X: Any, reset: bool = False) -> Any:
-        """The columns of a DataFrame or an AnnData object are matched by name."""
+        """Validates X and returns its values. The columns of a DataFrame or AnnData are matched by name."""
         if inputs.is_anndata(X):
             return self._cells(X, reset)
         if isinstance(X := as_pandas(X), Frames):

@@ -13,7 +13,7 @@ Likelihood = Literal["bernoulli", "gaussian"]
 
 
 def same_shape(**arrays: ArrayLike) -> list[Array]:
-    """Returns the arguments as floating-point arrays. Raises where broadcasting would hide a mistake."""
+    """Returns the arguments as floating-point arrays, and raises `ValueError` if their shapes differ."""
     values = [jnp.asarray(value) for value in arrays.values()]
     if len({value.shape for value in values}) > 1:
         shapes = ", ".join(f"{name} {value.shape}" for name, value in zip(arrays, values, strict=True))
@@ -22,7 +22,7 @@ def same_shape(**arrays: ArrayLike) -> list[Array]:
 
 
 def paired(**arrays: ArrayLike) -> list[Array]:
-    """As `same_shape`, for codes of both members of B pairs: 2×B×d."""
+    """Works as `same_shape`, and also requires the shape 2×B×d: the codes of both members of B pairs."""
     values = same_shape(**arrays)
     if values[0].ndim != 3 or len(values[0]) != 2:
         raise ValueError(f"{' and '.join(arrays)} must have shape 2×B×d, not {values[0].shape}.")
@@ -40,9 +40,24 @@ def sample(key: Array, mean: Array, log_variance: Array) -> Array:
 
 
 def gaussian_kl(mean: ArrayLike, log_variance: ArrayLike) -> Array:
-    """KL(N(μ, v) ‖ N(0, I)) = ½ Σ_j (μ_j² + v_j − ln v_j − 1), the regulariser of equation 5.
+    """Computes the KL divergence of a diagonal Gaussian from the standard normal distribution.
 
-    Takes two arrays of shape …×d and returns shape ….
+    This is the regulariser in equation 5 of the NestedVAE paper:
+
+        KL(N(μ, v) ‖ N(0, I)) = ½ Σ_j (μ_j² + v_j − ln v_j − 1)
+
+    Args:
+        mean: The means μ, of shape …×d.
+        log_variance: The logarithms of the variances v, of the same shape.
+
+    Returns:
+        The divergence, summed over the last axis.
+
+    Examples:
+        >>> import jax.numpy as jnp
+        >>> from nested_vae_jax import gaussian_kl
+        >>> gaussian_kl(jnp.array([[0.0, 0.0], [1.0, 2.0]]), jnp.zeros((2, 2))).tolist()
+        [0.0, 2.5]
     """
     mean, log_variance = same_shape(mean=mean, log_variance=log_variance)
     return 0.5 * jnp.sum(mean**2 + jnp.expm1(log_variance) - log_variance, axis=-1)
@@ -51,10 +66,25 @@ def gaussian_kl(mean: ArrayLike, log_variance: ArrayLike) -> Array:
 def reconstruction_loss(
     outputs: ArrayLike, inputs: ArrayLike, likelihood: Likelihood = "bernoulli", batch_axes: int = 1
 ) -> Array:
-    """−log p(x|z), the first term of equation 4, summed over all but the first `batch_axes` axes.
+    """Computes the reconstruction error −log p(x|z), the first term of the NestedVAE paper's equation 4.
 
-    `bernoulli`: Σ softplus(o) − x·o, for logits o and x in [0, 1]. `gaussian`: Σ (o − x)², which is the
-    likelihood of variance ½ without its constant. Both arrays have one shape.
+        bernoulli:  Σ softplus(o) − x·o      for logits o, and x in [0, 1]
+        gaussian:   Σ (o − x)²               a Gaussian of variance ½, without its constant
+
+    Args:
+        outputs: The decoder's outputs o.
+        inputs: The inputs x, of the same shape.
+        likelihood: `bernoulli` or `gaussian`.
+        batch_axes: The number of leading axes to keep. The error is summed over all the others.
+
+    Returns:
+        One error for each input, in the shape of the first `batch_axes` axes.
+
+    Examples:
+        >>> import jax.numpy as jnp
+        >>> from nested_vae_jax import reconstruction_loss
+        >>> reconstruction_loss(jnp.zeros((2, 3, 3)), jnp.ones((2, 3, 3)), "gaussian").tolist()
+        [9.0, 9.0]
     """
     outputs, inputs = same_shape(outputs=outputs, inputs=inputs)
     if likelihood not in ("bernoulli", "gaussian"):
@@ -64,13 +94,38 @@ def reconstruction_loss(
 
 
 def beta_schedule(step: ArrayLike, steps: ArrayLike, peak: ArrayLike = 1.0) -> Array:
-    """β(t): linear from 0 to `peak` over the first 30% of `steps`, then linear to a quarter of it."""
+    """Computes the weight β of the KL divergence at a training step.
+
+    It rises linearly from 0 to `peak` over the first 30% of the steps, and then falls linearly to a quarter
+    of `peak`. The paper gives only this shape, so the numbers are ours.
+
+    Args:
+        step: The current step.
+        steps: The total number of steps.
+        peak: The largest weight.
+
+    Returns:
+        The weight at that step.
+
+    Examples:
+        >>> from nested_vae_jax import beta_schedule
+        >>> [round(float(beta_schedule(step, 100, peak=4.0)), 3) for step in (0, 30, 100)]
+        [0.0, 4.0, 1.0]
+    """
     share = jnp.interp(jnp.asarray(step) / steps, jnp.array([0.0, 0.3, 1.0]), jnp.array([0.0, 1.0, 0.25]))
     return jnp.asarray(peak) * share
 
 
 class NestedVAELoss(NamedTuple):
-    """The weighted total, and its terms unweighted: summed over the pair, averaged over the batch."""
+    """The result of `nested_vae_loss`. Each term is summed over a pair and averaged over the batch.
+
+    Attributes:
+        total: The weighted sum of the terms, which is the loss to minimise.
+        reconstruction: The outer VAE's reconstruction error, unweighted.
+        kl: The outer VAE's KL divergence, unweighted.
+        nested: The squared error of predicting the partner's code, unweighted.
+        nested_kl: The nested VAE's KL divergence, unweighted.
+    """
 
     total: Array
     reconstruction: Array
@@ -96,28 +151,48 @@ def nested_vae_loss(
     likelihood: Likelihood = "bernoulli",
     stop_target_gradient: bool = False,
 ) -> NestedVAELoss:
-    """Equation 7: L = γ·(outer(x_i) + outer(x_j)) + λ·(nested(i→j) + nested(j→i)).
+    """Computes the published loss of NestedVAE, which is equation 7 of its paper.
 
-    outer(x) = −log p(x|z) + β·KL(q(z|x) ‖ N(0, I)), and
-    nested(i→j) = ‖decoder₂(z_s) − u_j‖² + β_nested·KL(q(z_s|u_i) ‖ N(0, I)).
-    Every array starts with the axes 2×B: the member of the pair, then the pair.
+    An outer VAE encodes both members of a pair (x_i, x_j) as u_i and u_j. A nested VAE encodes u_i as z_s,
+    and must predict u_j from that. So z_s keeps only what the members share.
+
+        L           = γ·(outer(x_i) + outer(x_j)) + λ·(nested(i→j) + nested(j→i))
+        outer(x)    = −log p(x|z) + β·KL(q(z|x) ‖ N(0, I))
+        nested(i→j) = ‖decoder₂(z_s) − u_j‖² + β_nested·KL(q(z_s|u_i) ‖ N(0, I))
+
+    Every array starts with the axes 2×B: first the member of the pair, and then the B pairs of the batch.
 
     Args:
-        inputs: The pairs, 2×B×….
-        outputs: The outer decoder's outputs (logits, if Bernoulli), shaped like `inputs`.
-        mean: The outer posterior's mean, 2×B×d.
-        log_variance: Its log variance, 2×B×d.
-        nested_outputs: decoder₂(z_s), 2×B×d. Entry [0] comes from the first members, and is compared
-            with the second members' codes.
-        nested_mean: The nested posterior's mean, 2×B×k.
-        nested_log_variance: Its log variance, 2×B×k.
-        codes: u, what the nested encoder read, 2×B×d. By default `mean`.
-        beta: β.
-        nested_beta: β_nested.
-        outer_weight: γ.
-        nested_weight: λ. A large one collapses the code unless `stop_target_gradient` is set.
-        likelihood: See `reconstruction_loss`.
-        stop_target_gradient: Treats u_j as a constant.
+        inputs: The pairs, of shape 2×B×….
+        outputs: The outer decoder's outputs, in the shape of `inputs`. For `bernoulli` they are logits.
+        mean: The mean of the outer posterior, of shape 2×B×d.
+        log_variance: The log variance of the outer posterior, of shape 2×B×d.
+        nested_outputs: The nested decoder's outputs decoder₂(z_s), of shape 2×B×d. Entry [0] is computed from
+            the first members, and is compared with the codes of the second members.
+        nested_mean: The mean of the nested posterior, of shape 2×B×k.
+        nested_log_variance: The log variance of the nested posterior, of shape 2×B×k.
+        codes: The codes u that the nested encoder was given, of shape 2×B×d. The default is `mean`.
+        beta: β, the weight of the outer KL divergence.
+        nested_beta: β_nested, the weight of the nested KL divergence.
+        outer_weight: γ, the weight of the outer VAE.
+        nested_weight: λ, the weight of the nested VAE. A large value collapses the code to a constant, unless
+            `stop_target_gradient` is set.
+        likelihood: `bernoulli` or `gaussian`, as in `reconstruction_loss`.
+        stop_target_gradient: Whether to treat the target u_j as a constant.
+
+    Returns:
+        The weighted `total` and its four terms, each a scalar.
+
+    Raises:
+        ValueError: If the shapes do not match. Nothing is broadcast.
+
+    Examples:
+        >>> import jax.numpy as jnp
+        >>> from nested_vae_jax import nested_vae_loss
+        >>> x, outer, nested = jnp.ones((2, 8, 5)), jnp.zeros((2, 8, 3)), jnp.zeros((2, 8, 2))
+        >>> terms = nested_vae_loss(x, 0 * x, outer, outer, outer + 1, nested, nested, likelihood="gaussian")
+        >>> float(terms.reconstruction), float(terms.nested), float(terms.total)
+        (10.0, 6.0, 8.0)
     """
     codes = mean if codes is None else codes
     mean, log_variance, guess, codes = paired(

@@ -1,13 +1,27 @@
-"""Scores of a representation, on the host."""
+"""The NestedVAE paper's scores of a representation. They use NumPy, so they cannot be jitted."""
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 
 def adjusted_parity(scores: ArrayLike, chance: float = 0.0) -> float:
-    """S̄·(1 − 2σ), where S = (score − chance)/(1 − chance) for each domain (equation 9).
+    """Combines the scores on several domains into one that rewards being both high and equal.
 
-    σ is the population standard deviation. `scores` holds one fraction per domain; F1 uses chance 0.
+    This is equation 9 of the NestedVAE paper, where std is the population standard deviation:
+
+        parity = mean(S) · (1 − 2·std(S)),   with S = (score − chance) / (1 − chance)
+
+    Args:
+        scores: One score from 0 to 1 for each domain.
+        chance: The score of guessing. For F1, use 0.
+
+    Returns:
+        The adjusted parity, which is 1 if every domain has a perfect score.
+
+    Examples:
+        >>> from nested_vae_jax import adjusted_parity
+        >>> adjusted_parity([0.75, 0.75]), adjusted_parity([1.0, 0.5])
+        (0.75, 0.375)
     """
     values = np.asarray(scores, float)
     if values.ndim != 1 or not len(values) or not np.all((values >= 0) & (values <= 1)):
@@ -19,9 +33,9 @@ def adjusted_parity(scores: ArrayLike, chance: float = 0.0) -> float:
 
 
 def change_threshold(distances: ArrayLike) -> float:
-    """Returns the boundary of 2-means on the distances between codes. Pairs beyond it count as changed.
+    """Splits the distances into two clusters by k-means, and returns the boundary between them.
 
-    In one dimension the best split is found exactly, so the result needs no seed.
+    In one dimension the best split can be found exactly, so the result needs no seed.
     """
     ordered = np.sort(np.asarray(distances, float))
     if ordered.ndim != 1 or len(ordered) < 2:
@@ -34,7 +48,22 @@ def change_threshold(distances: ArrayLike) -> float:
 
 
 def change_accuracy(distances: ArrayLike, changed: ArrayLike) -> float:
-    """Returns the share of pairs that `change_threshold` sorts correctly. `changed` is boolean."""
+    """Scores change detection: whether the distance between two codes shows that their group differs.
+
+    The distances are split into two clusters by k-means, and the far cluster is taken to mean a change.
+
+    Args:
+        distances: The distance between the codes of each of N pairs.
+        changed: N booleans, which are true where the members of the pair really differ.
+
+    Returns:
+        The fraction of pairs that fall into the right cluster.
+
+    Examples:
+        >>> from nested_vae_jax import change_accuracy
+        >>> change_accuracy([0.1, 0.2, 0.3, 5.0], [False, False, True, True])
+        0.75
+    """
     distances, changed = np.asarray(distances), np.asarray(changed, bool)
     if distances.shape != changed.shape:
         raise ValueError(f"distances {distances.shape} and changed {changed.shape} must have one shape.")

@@ -54,14 +54,23 @@ class _DrawEpoch:
 
 
 class PairSampler:
-    """Draws a group, each equally often, and then two of its members, on the device.
+    """Draws random pairs of rows that share a group, for a training loop of your own.
+
+    It draws a group, each equally often, and then two of that group's members. A group that cannot form a
+    pair is left out with a warning.
 
     Args:
-        groups: One label per row, of any type. Groups may differ in size.
-        domains: One label per row. If given, the members of a pair come from different domains.
-        rows: The rows to draw from; by default all.
+        groups: The group of each row, as labels of any type. Groups may differ in size.
+        domains: The domain of each row. If it is given, the members of a pair come from different domains.
+        rows: The numbers of the rows to draw from. The default is all rows.
 
-    A group that holds no possible pair is left out with a warning.
+    Examples:
+        >>> import jax
+        >>> from nested_vae_jax import PairSampler
+        >>> sampler = PairSampler(groups=["cat", "cat", "dog", "dog"], domains=[0, 1, 0, 1])
+        >>> first, second = sampler.sample(jax.random.key(0), count=100)
+        >>> bool((first // 2 == second // 2).all()), bool((first != second).all())
+        (True, True)
     """
 
     def __init__(
@@ -101,15 +110,39 @@ class PairSampler:
         self._tables = _Tables._make([*tables, np.int32(usable.sum())])
 
     def sample(self, key: Array, count: int) -> Array:
-        """Draws the rows of `count` pairs, 2×count."""
+        """Draws pairs on the device.
+
+        Args:
+            key: A JAX random key.
+            count: The number of pairs.
+
+        Returns:
+            The row numbers of the pairs, of shape 2×`count`.
+        """
         return Compiled((_draw, count), functools.partial(_draw, count=count))(self._tables, key)
 
     def steps(self, batch_size: int) -> int:
-        """Returns the steps in an epoch, which has as many pairs as there are rows, in whole batches."""
+        """Counts the steps in an epoch, which has as many pairs as there are rows.
+
+        Args:
+            batch_size: The number of pairs in a batch.
+
+        Returns:
+            The number of batches, rounded up.
+        """
         return -(-self._count // batch_size)
 
     def batches(self, batch_size: int, seed: int, *, steps: int | None = None) -> Callable[[int], Array]:
-        """Returns a `sweep_jax.Run`'s batches: a function from the epoch to rows, steps×2×batch_size."""
+        """Creates the `batches` of a `sweep_jax.Run` that trains on these pairs.
+
+        Args:
+            batch_size: The number of pairs in a batch.
+            seed: The seed of the draws.
+            steps: The number of steps in an epoch. The default is `steps(batch_size)`.
+
+        Returns:
+            A function from the epoch to row numbers, of shape steps×2×`batch_size`.
+        """
         tables, steps = (self._tables, np.uint32(seed)), steps or self.steps(batch_size)
         return Drawn(_DrawEpoch(batch_size), tables, steps, (2, batch_size), self._extremes)
 

@@ -26,7 +26,7 @@ from sweep_jax import Result, Run
 
 
 class NestedVAEPlusLoss(NamedTuple):
-    """The weighted total, and its terms unweighted. Higher is better for `explained` and `agreement`."""
+    """The weighted total, and each term unweighted. For `explained` and `agreement`, higher is better."""
 
     total: Array
     reconstruction: Array
@@ -50,24 +50,46 @@ def nested_vae_plus_loss(
     agreement_weight: ArrayLike = 0.3,
     bottleneck: ArrayLike = 0.01,
 ) -> NestedVAEPlusLoss:
-    """Our form of equation 7: L = γ·⟨R + β·K⟩/V − E − α·A + b·max(E, 0)·⟨K_nested⟩.
+    """Computes the loss of `nested_vae_plus`, our form of the NestedVAE paper's equation 7.
 
-    With w the outer means whitened over the batch, E = ⟨‖w_j‖² − ‖decoder₂(z_s) − w_j‖²⟩ counts the
-    dimensions of the partner that the nested code explains, and A = ⟨w_i·w_j⟩ sums their correlations.
-    ⟨·⟩ averages over pairs and members. The E that weights the nested KL carries no gradient.
+    Each term is measured against the variance of what it predicts, so the weights need no tuning for the size
+    of the input, and shrinking the code gains nothing. Below, w is the outer means whitened over the batch,
+    i and j are the members of a pair, and ⟨·⟩ is the mean over the pairs and their members.
+
+        L = γ·⟨R + β·K⟩/V − E − α·A + b·max(E, 0)·⟨K_nested⟩
+        E = ⟨‖w_j‖² − ‖decoder₂(z_s) − w_j‖²⟩
+        A = ⟨w_i·w_j⟩
+
+    K and K_nested are the KL divergences of the outer and nested posteriors. E counts the dimensions of the
+    partner that the nested code explains, and A sums the correlations of the two outer codes. No gradient
+    passes through the E that weights K_nested.
 
     Args:
-        reconstruction: R, one `reconstruction_loss` per input, 2×B.
-        mean: The outer posterior's mean, 2×B×d. Whitening needs 2B well above d.
-        log_variance: Its log variance, 2×B×d.
-        nested_outputs: decoder₂(z_s), 2×B×d. Entry [0] is compared with the second members.
-        nested_mean: The nested posterior's mean, 2×B×k.
-        nested_log_variance: Its log variance, 2×B×k.
-        data_variance: V, the variance of the inputs summed over their values. A scalar.
-        beta: β.
-        outer_weight: γ.
-        agreement_weight: α.
-        bottleneck: b.
+        reconstruction: R, the `reconstruction_loss` of each input, of shape 2×B for B pairs.
+        mean: The mean of the outer posterior, of shape 2×B×d. Whitening needs 2B to be well above d.
+        log_variance: The log variance of the outer posterior, of shape 2×B×d.
+        nested_outputs: The nested decoder's outputs decoder₂(z_s), of shape 2×B×d. Entry [0] is computed from
+            the first members, and is compared with the second members.
+        nested_mean: The mean of the nested posterior, of shape 2×B×k.
+        nested_log_variance: The log variance of the nested posterior, of shape 2×B×k.
+        data_variance: V, the variance of the inputs summed over their features. It is a scalar.
+        beta: β, the weight of the outer KL divergence.
+        outer_weight: γ, the weight of the outer VAE.
+        agreement_weight: α, the weight of the agreement between the outer codes.
+        bottleneck: b, the weight of the nested KL divergence.
+
+    Returns:
+        A named tuple of scalars: the weighted `total`, and the unweighted terms `reconstruction`, `kl`,
+        `explained` (E), `agreement` (A) and `nested_kl`.
+
+    Examples:
+        >>> import jax.numpy as jnp
+        >>> from nested_vae_jax import nested_vae_plus_loss
+        >>> mean = jnp.array([[[1.0], [-1.0]]] * 2)  # The members of each pair agree exactly.
+        >>> zeros = jnp.zeros_like(mean)
+        >>> terms = nested_vae_plus_loss(jnp.zeros((2, 2)), mean, zeros, mean, zeros, zeros, 1.0)
+        >>> print(f"{terms.explained:.1f} {terms.agreement:.1f}")
+        1.0 1.0
     """
     mean, log_variance, guess = paired(mean=mean, log_variance=log_variance, nested_outputs=nested_outputs)
     shared = paired(nested_mean=nested_mean, nested_log_variance=nested_log_variance)

@@ -24,7 +24,7 @@ _MISREAD = re.compile(r"[\[*?\\]|gs:/")  # Orbax takes such a path for a glob or
 
 
 class CheckpointError(Exception):
-    """A checkpoint is missing, damaged, or does not belong to this sweep."""
+    """Raised when a checkpoint is missing, is damaged, or does not belong to this sweep."""
 
 
 @contextlib.contextmanager

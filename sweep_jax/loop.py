@@ -31,26 +31,44 @@ _COMPILATION_BYTES = 1e11
 
 
 class Sweep:
-    """Trains runs of one method side by side. Each gives the result it would alone, to float tolerance.
+    """Trains many runs of one method side by side, such as several seeds, folds and learning rates.
+
+    Each run gives the result that it would give alone, up to floating-point rounding.
 
     Args:
-        build: Makes the `Method` from a run's settings, given as keywords. They arrive as traced
-            scalars, so they may enter arithmetic but cannot decide a shape or a Python branch.
-        data: A tree of arrays with one row per sample. If it is too large for the devices, it stays where it
-            is, in memory or in memory maps, and each step's rows are fetched ahead of it.
-        epochs: The maximum number of epochs of a run.
-        patience: A run with validation rows stops this many epochs after its best epoch.
+        build: A pure function that makes the `Method` from a run's settings, which it takes as keywords. They
+            arrive as traced scalars, so they may enter arithmetic but cannot decide a shape or an `if`.
+        data: A tree of arrays with one row for each sample. Data that is too large for the devices stays in
+            memory or in its memory maps, and the rows of each step are fetched ahead of time.
+        epochs: The largest number of epochs for a run.
+        patience: A run with validation rows stops after this many epochs without a better validation error.
         precision: With `tensorfloat32` or `bfloat16`, matrix products and convolutions round their operands
-            to that, unless they name a precision of their own. Weights, sums and losses stay float32.
-        shard: `runs` gives each device a share of the runs. `batch` trains one run at a time, and gives each
-            device a share of its batch; the loss still sees the whole batch.
-        devices: Defaults to the local devices. With `jax.devices()` in a `jax.distributed` job, every process
-            makes the same calls with the same data, and only the first touches the checkpoints.
-        runs_at_once: The most runs to train side by side. By default as many as suit a CPU's caches, or fit
-            in an accelerator's memory.
-        checkpoint_seconds: The time between checkpoints. It is lengthened if saving takes seconds.
-        upgrade: Converts the leaves of a format-1 checkpoint, `{name: array}`, before their names are
+            to that type, unless they name a precision of their own. Weights, sums and losses stay float32.
+        shard: `runs` divides the runs between the devices. `batch` trains one run at a time and divides each
+            batch between the devices; the loss still sees the whole batch.
+        devices: The devices to use. The default is the local ones. In a `jax.distributed` job, give
+            `jax.devices()`. Every process must then make the same calls with the same data, and only the
+            first one reads and writes checkpoints.
+        runs_at_once: The largest number of runs to train side by side. The default is as many as suit a CPU's
+            caches, or as fit in an accelerator's memory.
+        checkpoint_seconds: The time between checkpoints. It is lengthened if saving takes several seconds.
+        upgrade: A function that converts the `{name: array}` of a format-1 checkpoint before the names are
             matched. A name is a path such as `model/0/Dense_0/kernel`, and axis 0 counts the runs.
+
+    Examples:
+        >>> import jax.numpy as jnp
+        >>> import numpy as np
+        >>> import optax
+        >>> from sweep_jax import Method, Run, Sweep, shuffled_batches
+        >>> def loss(params, state, batch, key, step):
+        ...     return jnp.mean((params - batch) ** 2), ({}, state)
+        >>> def build(rate):
+        ...     return Method(lambda key, batch: (jnp.zeros(()), {}), loss, optax.sgd(rate))
+        >>> batches = shuffled_batches(np.arange(8), batch_size=8, seed=0)
+        >>> runs = [Run(f"rate={rate}", 0, batches, {"rate": rate}) for rate in (0.25, 0.5)]
+        >>> results = Sweep(build, np.full(8, 4.0, "float32"), epochs=2).train(runs)
+        >>> [float(result.params) for result in results]
+        [3.0, 4.0]
     """
 
     def __init__(
@@ -84,12 +102,19 @@ class Sweep:
         progress: str | None = None,
         log: Log | None = None,
     ) -> list[Result]:
-        """Trains the runs and returns their results in order. A diverged run does not stop the others.
+        """Trains the runs. A run that diverges does not stop the others.
 
-        With a `directory`, saved runs go on from their last checkpoint up to `epochs`, which may have been
-        raised since. Finished runs are only loaded. Ctrl-C and SIGTERM save before they take effect.
-        `progress` labels a progress bar; without it there is none. For each epoch of each run, `log` gets
-        the run's name, the epoch and that epoch's entries of its history. Quick epochs are logged in bursts.
+        Args:
+            runs: The runs to train.
+            directory: A folder for checkpoints. Runs that are saved there continue from their last
+                checkpoint up to `epochs`, which may have been raised since. Finished runs are only loaded.
+                With a folder, Ctrl-C and SIGTERM save a checkpoint before they take effect.
+            progress: The label of a progress bar. Without it, no bar is shown.
+            log: A function that is called for each epoch of each run, with the run's name, the epoch and
+                that epoch's entries of the history. If epochs are quick, the calls come in bursts.
+
+        Returns:
+            The result of each run, in the order of `runs`.
         """
         root = None if directory is None else Path(directory)
         saved = list(saved_groups(self._plan, runs, root, self._upgrade, resumes=True))
@@ -103,7 +128,18 @@ class Sweep:
         return [results[run.name] for run in runs]
 
     def restore(self, runs: Sequence[Run], directory: str | Path) -> list[Result]:
-        """Loads finished runs without training or writing anything. The optimiser need not be the same."""
+        """Loads finished runs, without training or writing anything. The optimiser may have changed since.
+
+        Args:
+            runs: The runs to load, which are found by name.
+            directory: The folder that `train` saved them in.
+
+        Returns:
+            The result of each run, in the order of `runs`.
+
+        Raises:
+            CheckpointError: If one of the runs is missing or has not finished.
+        """
         saved = saved_groups(self._plan, runs, Path(directory), self._upgrade, resumes=False)
         results = {name: result for group in saved for name, result in group.results().items()}
         if missing := [run.name for run in runs if run.name not in results]:
@@ -111,7 +147,14 @@ class Sweep:
         return [results[run.name] for run in runs]
 
     def check(self, runs: Sequence[Run]) -> None:
-        """Raises `MemoryError` if the runs clearly cannot fit. It allocates and compiles nothing."""
+        """Checks that the runs can fit in memory, without allocating or compiling anything.
+
+        Args:
+            runs: The runs that you mean to train.
+
+        Raises:
+            MemoryError: If they clearly cannot fit.
+        """
         for same_shape in self._plan.by_shape(runs):
             self._plan.layout(same_shape)
 

@@ -14,9 +14,18 @@ Log = Callable[[str, int, dict[str, float]], None]
 
 
 def load_results(directory: str | Path, *, upgrade: Upgrade | None = None) -> dict[str, Result]:
-    """Returns the finished runs of a folder that `Sweep.train` wrote, by name. `upgrade` is as in `Sweep`.
+    """Loads the finished runs from a folder of checkpoints. It needs neither the method nor the data.
 
-    Weights are nested dictionaries, in which a tuple's or a list's keys are "0", "1" and so on.
+    Args:
+        directory: A folder that `Sweep.train` wrote, such as `checkpoints/METHOD` in a run folder.
+        upgrade: A function that converts the arrays of a format-1 checkpoint, as in `Sweep`.
+
+    Returns:
+        The result of each finished run, by its name. The weights are nested dictionaries, in which the
+        entries of a tuple or list have the keys "0", "1" and so on.
+
+    Raises:
+        CheckpointError: If the folder has no finished run.
     """
     from flax.traverse_util import unflatten_dict
 

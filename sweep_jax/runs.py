@@ -18,9 +18,14 @@ Draw = Callable[[Tree, jax.Array, int], jax.Array]
 
 
 class Clock(NamedTuple):
-    """A run's `step` among the epoch's `steps`, and the last epoch's `validation` error (∞ if none).
+    """Tells an optimiser where training stands, for gradient accumulation or a plateau schedule.
 
-    `steps` is traced, unless the optimiser needs it as a Python integer.
+    An Optax transformation that takes extra arguments receives it as `clock`.
+
+    Attributes:
+        step: The step within the current epoch, counted from 0.
+        steps: The number of steps in an epoch. It is traced, unless the optimiser needs a Python integer.
+        validation: The validation error after the last epoch, or infinity if there is none.
     """
 
     step: jax.Array
@@ -30,14 +35,16 @@ class Clock(NamedTuple):
 
 @dataclass(frozen=True)
 class Method:
-    """A training method, written as pure functions of one run.
+    """A training method, written as pure functions of one run. See `Sweep` for an example.
 
     Attributes:
-        init: `(key, batch) -> (params, state)`. `state` is what gradients do not update.
-        loss: `(params, state, batch, key, step) -> (loss, (terms, state))`, with scalar named terms.
-        optimizer: Any Optax transformation. One that takes extra arguments gets a `Clock` as `clock`.
-        validate: `(params, state, batch) -> errors`, one per row; lower is better. Needed for runs
-            that have validation rows.
+        init: A function `(key, batch) -> (params, state)`. `state` holds whatever gradients do not update,
+            such as batch statistics.
+        loss: A function `(params, state, batch, key, step) -> (loss, (terms, state))`. `terms` is a
+            dictionary of named scalars to log.
+        optimizer: Any Optax transformation. One that takes extra arguments receives a `Clock` as `clock`.
+        validate: A function `(params, state, batch) -> errors`, with one error for each row, where lower is
+            better. It is needed if the runs have validation rows.
     """
 
     init: Callable[[jax.Array, Tree], tuple[Tree, Tree]]
@@ -48,15 +55,18 @@ class Method:
 
 @dataclass(frozen=True)
 class Run:
-    """One training run. A fold is a choice of rows, so runs on different folds share one copy of the data.
+    """One training run: its seed, its rows and its hyperparameters. See `Sweep` for an example.
+
+    A run only names the rows that it uses, so runs on different folds share one copy of the data.
 
     Attributes:
-        name: Identifies the run in checkpoints, and must be unique in the sweep.
-        seed: Decides the initial weights and every step's key.
-        batches: `epoch -> rows`, integers whose first axis counts the steps. Step t sees every array of
-            the data indexed by `rows[t]`. It must give the same rows whenever it is asked.
-        settings: Numbers for the sweep's `build` function. All runs name the same ones.
-        valid_rows: Rows scored after each epoch. With them, the result holds the best epoch's weights.
+        name: The name of the run in checkpoints. It must be unique within the sweep.
+        seed: The seed of the initial weights and of every step's random key.
+        batches: A function from the epoch to an array of row numbers, such as `shuffled_batches` returns.
+            Step t trains on `rows[t]` of every array in the data. One epoch must always give the same rows.
+        settings: Numbers that are passed by name to the sweep's `build`. All runs must use the same names.
+        valid_rows: The rows to validate on after each epoch. If they are given, the result holds the weights
+            of the best epoch.
     """
 
     name: str
@@ -93,7 +103,13 @@ class Drawn:
 
 @dataclass(frozen=True)
 class Failure:
-    """The step and the term at which a run diverged. Steps count from 0."""
+    """Says where a run diverged.
+
+    Attributes:
+        run: The name of the run.
+        step: The step at which a value stopped being finite, counted from 0.
+        term: The name of that value, such as a term of the loss.
+    """
 
     run: str
     step: int
@@ -105,14 +121,15 @@ class Failure:
 
 @dataclass(frozen=True)
 class Result:
-    """A finished run, as NumPy arrays.
+    """The outcome of one finished run, as NumPy arrays.
 
     Attributes:
-        params: The weights of `best_epoch`. After a failure, the best or last finite ones.
-        state: The other state that goes with them.
-        history: Per completed epoch, the mean of `loss` and of each term, and `validation` if any.
-        best_epoch: The epoch of lowest validation error, or else the last. Epochs count from 0.
-        failure: None unless the run diverged.
+        params: The weights at `best_epoch`. If the run diverged, they are the best or last finite weights.
+        state: The other state, such as batch statistics, at the same point.
+        history: For each completed epoch, the mean of `loss` and of each term. With validation rows, it also
+            has their error as `validation`.
+        best_epoch: The epoch with the lowest validation error, or else the last one, counted from 0.
+        failure: Where the run diverged, or None if it did not.
     """
 
     params: Tree
@@ -123,7 +140,24 @@ class Result:
 
 
 def shuffled_batches(rows: np.ndarray, batch_size: int, seed: int) -> Batches:
-    """Visits all of `rows` in a new order each epoch. The last batch is filled from the epoch's first."""
+    """Creates the `batches` of a `Run` that visits every row in a new random order each epoch.
+
+    If the rows do not divide evenly, the last batch is filled with rows from the start of the epoch.
+
+    Args:
+        rows: The numbers of the rows to train on.
+        batch_size: The number of rows in a batch. It is lowered if there are fewer rows.
+        seed: The seed of the order.
+
+    Returns:
+        A function from the epoch to row numbers, of shape steps×`batch_size`.
+
+    Examples:
+        >>> import numpy as np
+        >>> from sweep_jax import shuffled_batches
+        >>> shuffled_batches(np.arange(10), batch_size=4, seed=0)(0).shape
+        (3, 4)
+    """
     if len(rows) == 0 or batch_size < 1:
         raise ValueError(f"Cannot make batches of {batch_size} from {len(rows)} rows.")
     size = min(batch_size, len(rows))

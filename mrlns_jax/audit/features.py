@@ -25,17 +25,36 @@ def audit_features(
     cv: Any = 5,
     random_state: Any = None,
 ) -> pd.DataFrame:
-    """Gives the permutation importance of each modality's features on held-out rows.
+    """Computes the permutation importance of each feature within each modality, by cross-validation.
 
-    A feature is a table's column, or an entry of an array's last axis, such as a sequence's channel. Its
-    importance is how much the loss grows when it is taken from another row, as a share of a constant
-    prediction's loss. Features that repeat each other share their importance. Each costs two predictions of
-    every row, and there may be 5,000 at most. The arguments are those of `audit_modalities`.
+    A feature is a column of a table, or an entry of an array's last axis, such as one channel of a sequence.
+    Its importance is how much the held-out loss grows when the feature is swapped for another row's, as a
+    fraction of the loss of a constant prediction. Features that repeat each other share their importance.
+    Each feature costs two predictions of every row, and there may be at most 5,000 features.
+
+    Args:
+        estimator: One of our estimators, or any scikit-learn classifier or regressor. It is cloned and
+            refitted, as in `audit_modalities`.
+        X: A dictionary with an array for each modality, or one table.
+        y: The label of each row.
+        modalities: If X is one table, a dictionary from each modality's name to its columns.
+        groups: The group of each row, such as its patient. A group is never split between folds.
+        cv: The number of folds, a scikit-learn splitter, or pairs of training and test row numbers.
+        random_state: The seed of the folds and of the swaps, and of an estimator that has no seed of its own.
 
     Returns:
-        A row for each modality and feature. `importance` is in the model of all modalities, and
-        `importance_alone` in that of the feature's own modality, where no other can make up for it. Each has
-        a 95% interval, in columns that end in `_low` and `_high`.
+        A DataFrame indexed by modality and feature. `importance` is measured in the model of all modalities.
+        `importance_alone` is measured in the model of the feature's own modality, where no other modality can
+        make up for it. Each has a 95% confidence interval, in columns that end in `_low` and `_high`.
+
+    Examples:
+        >>> import numpy as np
+        >>> from sklearn.linear_model import LogisticRegression
+        >>> from mrlns_jax import audit_features
+        >>> a, b = np.random.default_rng(0).normal(size=(2, 200, 3))
+        >>> table = audit_features(LogisticRegression(), {"a": a, "b": b}, b[:, 2] > 0, random_state=0)
+        >>> table.importance.idxmax() == ("b", 2)
+        True
     """
     data = HeldOut(estimator, X, y, modalities, groups, cv, random_state)
     if (count := sum(len(_names(x)) for x in data.views.values())) > _MOST_FEATURES:

@@ -26,42 +26,49 @@ def audit_modalities(
     cv: Any = 5,
     random_state: Any = None,
 ) -> pd.DataFrame:
-    """Tells which modalities are necessary for predicting the label, and which are sufficient.
+    """Finds out by cross-validation which modalities a prediction needs, and which are enough alone.
 
-    The gain of a set of modalities is the share of a constant prediction's held-out loss that a model of them
-    removes. The loss is the log loss, or for values the squared error. The figures describe prediction on
-    this data, not causes in the world.
+    A modality is one source of information about each sample, such as a group of columns. The *gain* of a set
+    of modalities is the fraction by which a model of them lowers the held-out loss of a constant prediction.
+    So 0 is no better than a constant, and 1 is perfect. The loss is the log loss for classification, and the
+    squared error for regression. The results describe prediction on this data, not causes in the world.
 
     Args:
-        estimator: One of ours, or any scikit-learn classifier or regressor. It is cloned and refitted for
-            each set, and one that is not ours gets the set's columns side by side. `mrlns_plus` is fitted
-            once. A classifier without `predict_proba` is calibrated first.
-        X: A dictionary of arrays, or a table.
-        y: A label for each row.
-        modalities: For a table, each modality's columns. By default they are those of an estimator of ours.
-        groups: A label for each row. A group stays in one fold, and the intervals are over groups.
-        cv: The number of folds, a scikit-learn splitter, or pairs of training and test rows.
-        random_state: Decides the folds and the exchanges, and seeds an estimator that has no seed.
+        estimator: One of our estimators, or any scikit-learn classifier or regressor, fitted or not. It is
+            cloned and refitted for each set of modalities, except that `mrlns_plus` needs only one fit. An
+            estimator that is not ours gets the columns of the set side by side. A classifier without
+            `predict_proba` is calibrated first.
+        X: A dictionary with an array for each modality, or one table.
+        y: The label of each row.
+        modalities: If X is one table, a dictionary from each modality's name to its columns. For one of our
+            estimators, the default is its own `modalities`.
+        groups: The group of each row, such as its patient. A group is never split between folds, and the
+            confidence intervals treat groups, not rows, as the independent samples.
+        cv: The number of folds, a scikit-learn splitter, or pairs of training and test row numbers.
+        random_state: The seed of the folds and of the swaps between rows. It also seeds an estimator that has
+            no seed of its own.
 
     Returns:
-        A row for each modality m, with these columns:
+        A DataFrame with one row for each modality, and these columns:
 
-        - `necessity`: the gain of all modalities, less that of all but m.
-        - `sufficiency`: the gain of m alone.
-        - `necessity_low`, `necessity_high`, `sufficiency_low`, `sufficiency_high`: their 95% intervals.
-        - `gain`: that of all modalities.
-        - `pns`: the share of rows that are predicted right with their own m, and wrong with another row's. A
-          value counts as right if it lies on the label's side of the median.
+        - `gain`: the gain of all modalities together.
+        - `necessity`: how much of the gain is lost without this modality.
+        - `sufficiency`: the gain of this modality alone.
+        - `necessity_low`, `necessity_high`, `sufficiency_low`, `sufficiency_high`: 95% confidence intervals.
+        - `pns`: the fraction of rows that are predicted correctly, but wrongly once this modality is swapped
+          for another row's. In regression, correct means on the label's side of the median.
         - `necessary`: whether `necessity_low` is above 0, and `necessity` is over a tenth of `gain`.
         - `sufficient`: whether `sufficiency` is at least nine tenths of `gain`.
-        - `verdict`: both in words. They are missing values, and this says why, where `gain` cannot be told
-          from 0 or fewer than 20 held-out rows have m.
+        - `verdict`: the last two in words. If `gain` is not clearly above 0, or fewer than 20 held-out rows
+          have this modality, both are missing values and `verdict` gives the reason.
 
-    Example:
+    Examples:
+        >>> import numpy as np
         >>> from sklearn.linear_model import LogisticRegression
+        >>> from mrlns_jax import audit_modalities
         >>> signal, noise = np.random.default_rng(0).normal(size=(2, 200, 1))
-        >>> table = audit_modalities(LogisticRegression(), {"a": signal, "b": noise}, signal[:, 0] > 0)
-        >>> table.verdict.tolist()
+        >>> X, y = {"signal": signal, "noise": noise}, signal[:, 0] > 0
+        >>> audit_modalities(LogisticRegression(), X, y, random_state=0).verdict.tolist()
         ['necessary and sufficient', 'neither necessary nor sufficient']
     """
     data, parts = HeldOut(estimator, X, y, modalities, groups, cv, random_state), defaultdict(list)
@@ -83,7 +90,7 @@ def audit_modalities(
 
 
 def _per_row(data: HeldOut, fold: Fold) -> dict[Any, np.ndarray]:
-    """Returns one fold's losses under each set of modalities, and whether an exchange spoils each row."""
+    """Returns each test row's loss under each set of modalities, and whether a swap makes it wrong."""
     rows, full = fold.test, fold.predict(data.names)
     found: dict[Any, np.ndarray] = {"rows": rows, "all": data.losses(full, rows)}
     found["constant"] = data.losses(fold.predict(()), rows)

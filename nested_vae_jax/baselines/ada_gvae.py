@@ -13,10 +13,25 @@ from nested_vae_jax.model import Losses, Tree
 
 
 def ada_gvae_posteriors(mean: ArrayLike, log_variance: ArrayLike) -> tuple[Array, Array]:
-    """Averages a pair's posteriors (2×B×d) in the dimensions that it seems to share.
+    """Averages the posteriors of a pair in the dimensions that its two members seem to share.
 
-    Dimension j is shared when δ_j = KL(q_aj ‖ q_bj) < ½(max δ + min δ). There both members take the mean
-    (μ_a + μ_b)/2 and the variance (v_a + v_b)/2. The choice carries no gradient.
+    With δ_j the KL divergence between the members' posteriors in dimension j, that dimension is shared if
+    δ_j < ½(max δ + min δ). Both members then get the mean (μ_a + μ_b)/2 and the variance (v_a + v_b)/2
+    there. No gradient passes through the choice of dimensions.
+
+    Args:
+        mean: The encoder's means for B pairs, of shape 2×B×d.
+        log_variance: The encoder's log variances, of shape 2×B×d.
+
+    Returns:
+        The new means and log variances, each of shape 2×B×d.
+
+    Examples:
+        >>> import jax.numpy as jnp
+        >>> from nested_vae_jax import ada_gvae_posteriors
+        >>> mean = jnp.array([[[0.0, 0.0]], [[1.0, 5.0]]])
+        >>> ada_gvae_posteriors(mean, jnp.zeros_like(mean))[0].tolist()
+        [[[0.5, 0.0]], [[0.5, 5.0]]]
     """
     mean, log_variance = paired(mean=mean, log_variance=log_variance)
     log_ratio = log_variance[0] - log_variance[1]
@@ -29,10 +44,26 @@ def ada_gvae_posteriors(mean: ArrayLike, log_variance: ArrayLike) -> tuple[Array
 def ada_gvae_loss(
     reconstruction: ArrayLike, mean: ArrayLike, log_variance: ArrayLike, beta: ArrayLike = 1.0
 ) -> Array:
-    """L = ½⟨R_a + R_b + β(K_a + K_b)⟩, with K on the `ada_gvae_posteriors`.
+    """Computes the loss of Ada-GVAE (Locatello et al., 2020), a β-VAE on partly averaged pairs.
 
-    `mean` and `log_variance` are the encoder's, 2×B×d. `reconstruction` is 2×B, from samples of the
-    averaged posteriors.
+    With K the `gaussian_kl` of the `ada_gvae_posteriors`, and ⟨·⟩ the mean over the pairs (a, b):
+
+        L = ½·⟨R_a + R_b + β·(K_a + K_b)⟩
+
+    Args:
+        reconstruction: R, of shape 2×B: the error of each input, decoded from its averaged posterior.
+        mean: The encoder's means before averaging, of shape 2×B×d.
+        log_variance: The encoder's log variances before averaging, of shape 2×B×d.
+        beta: β, the weight of the KL divergence.
+
+    Returns:
+        The loss, as a scalar.
+
+    Examples:
+        >>> import jax.numpy as jnp
+        >>> from nested_vae_jax import ada_gvae_loss
+        >>> float(ada_gvae_loss(jnp.ones((2, 4)), jnp.ones((2, 4, 3)), jnp.zeros((2, 4, 3))))
+        2.5
     """
     return beta_vae_loss(reconstruction, *ada_gvae_posteriors(mean, log_variance), beta)
 

@@ -13,10 +13,26 @@ from nested_vae_jax.losses import beta_schedule, gaussian_kl, same_shape
 def beta_vae_loss(
     reconstruction: ArrayLike, mean: ArrayLike, log_variance: ArrayLike, beta: ArrayLike = 4.0
 ) -> Array:
-    """L = ⟨R⟩ + β⟨K⟩: equation 4 of the NestedVAE paper, negated.
+    """Computes the loss of β-VAE (Higgins et al., 2017): the NestedVAE paper's equation 4, negated.
 
-    `reconstruction` is R, one `reconstruction_loss` per input (B). K is the `gaussian_kl` of `mean` and
-    `log_variance` (B×d). ⟨·⟩ averages over the batch.
+    With K the `gaussian_kl` of the posterior, and ⟨·⟩ the mean over the batch:
+
+        L = ⟨R⟩ + β·⟨K⟩
+
+    Args:
+        reconstruction: R, the `reconstruction_loss` of each of the B inputs.
+        mean: The mean of the posterior, of shape B×d.
+        log_variance: The log variance of the posterior, of shape B×d.
+        beta: β, the weight of the KL divergence.
+
+    Returns:
+        The loss, as a scalar.
+
+    Examples:
+        >>> import jax.numpy as jnp
+        >>> from nested_vae_jax import beta_vae_loss
+        >>> float(beta_vae_loss(jnp.array([1.0, 3.0]), jnp.ones((2, 1)), jnp.zeros((2, 1))))
+        4.0
     """
     reconstruction, kl = same_shape(reconstruction=reconstruction, kl=gaussian_kl(mean, log_variance))
     return reconstruction.mean() + beta * kl.mean()

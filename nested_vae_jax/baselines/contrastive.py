@@ -21,10 +21,26 @@ def _unit(codes: Array) -> Array:
 def contrastive_loss(
     codes: ArrayLike, groups: ArrayLike | None = None, temperature: ArrayLike = 0.1
 ) -> Array:
-    """L = −⟨ln(exp(c_p/τ) / (exp(c_p/τ) + Σ_n exp(c_n/τ)))⟩, over both members of every pair.
+    """Computes the InfoNCE loss (van den Oord et al., 2018) on the cosine similarities of paired codes.
 
-    c_p is the cosine with the partner, and c_n those with the batch's inputs from other groups. `codes` is
-    2×B×d. `groups` has one integer per pair; by default each pair is its own group.
+    Let c_p be an input's similarity to its partner, and c_n its similarities to the batch's inputs from other
+    groups. With ⟨·⟩ the mean over both members of every pair:
+
+        L = −⟨ln(exp(c_p/τ) / (exp(c_p/τ) + Σ_n exp(c_n/τ)))⟩
+
+    Args:
+        codes: The codes of B pairs, of shape 2×B×d.
+        groups: The group of each pair, as B integers. By default, each pair is a group of its own.
+        temperature: The temperature τ.
+
+    Returns:
+        The loss, as a scalar.
+
+    Examples:
+        >>> import jax.numpy as jnp
+        >>> from nested_vae_jax import contrastive_loss
+        >>> print(f"{contrastive_loss(jnp.ones((2, 2, 3))):.3f}")  # ln 3, as all codes are equal
+        1.099
     """
     (codes,) = paired(codes=codes)
     pairs = codes.shape[1]

@@ -30,9 +30,28 @@ def dip_vae_i_loss(
     off_diagonal: ArrayLike = 10.0,
     diagonal: ArrayLike = 100.0,
 ) -> Array:
-    """L = ⟨R⟩ + ⟨K⟩ + λ_od Σ_{i≠j} S_ij² + λ_d Σ_i (S_ii − 1)², with S the covariance of the means.
+    """Computes the loss of DIP-VAE-I (Kumar et al., 2018), which decorrelates the posterior means.
 
-    S divides by B. Shapes as in `beta_vae_loss`, whose equation this extends.
+    It extends the equation of `beta_vae_loss`. With S the covariance of the means, normalised by B:
+
+        L = ⟨R⟩ + ⟨K⟩ + λ_od·Σ_{i≠j} S_ij² + λ_d·Σ_i (S_ii − 1)²
+
+    Args:
+        reconstruction: R, the `reconstruction_loss` of each of the B inputs.
+        mean: The mean of the posterior, of shape B×d.
+        log_variance: The log variance of the posterior, of shape B×d.
+        off_diagonal: λ_od, the weight of the covariances.
+        diagonal: λ_d, the weight of the variances.
+
+    Returns:
+        The loss, as a scalar.
+
+    Examples:
+        >>> import jax.numpy as jnp
+        >>> from nested_vae_jax import dip_vae_i_loss
+        >>> zeros = jnp.zeros((4, 1))  # The means do not vary, so only λ_d is paid.
+        >>> float(dip_vae_i_loss(jnp.zeros(4), zeros, zeros))
+        100.0
     """
     elbo = beta_vae_loss(reconstruction, mean, log_variance, 1.0)
     return elbo + _penalty(_covariance(mean), off_diagonal, diagonal)
@@ -45,7 +64,30 @@ def dip_vae_ii_loss(
     off_diagonal: ArrayLike = 250.0,
     diagonal: ArrayLike = 250.0,
 ) -> Array:
-    """As `dip_vae_i_loss`, with S the covariance of the samples: that of the means, plus diag⟨v⟩."""
+    """Computes the loss of DIP-VAE-II (Kumar et al., 2018), which decorrelates the posterior's samples.
+
+    It extends the equation of `beta_vae_loss`. With v the variances of the posterior:
+
+        L = ⟨R⟩ + ⟨K⟩ + λ_od·Σ_{i≠j} S_ij² + λ_d·Σ_i (S_ii − 1)²
+        S = (the covariance of the means, normalised by B) + diag⟨v⟩
+
+    Args:
+        reconstruction: R, the `reconstruction_loss` of each of the B inputs.
+        mean: The mean of the posterior, of shape B×d.
+        log_variance: The log variance of the posterior, of shape B×d.
+        off_diagonal: λ_od, the weight of the covariances.
+        diagonal: λ_d, the weight of the variances.
+
+    Returns:
+        The loss, as a scalar.
+
+    Examples:
+        >>> import jax.numpy as jnp
+        >>> from nested_vae_jax import dip_vae_ii_loss
+        >>> zeros = jnp.zeros((4, 1))  # The posterior equals the prior.
+        >>> float(dip_vae_ii_loss(jnp.ones(4), zeros, zeros))
+        1.0
+    """
     elbo = beta_vae_loss(reconstruction, mean, log_variance, 1.0)
     covariance = _covariance(mean) + jnp.diag(jnp.exp(jnp.asarray(log_variance)).mean(axis=0))
     return elbo + _penalty(covariance, off_diagonal, diagonal)

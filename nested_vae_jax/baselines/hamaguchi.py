@@ -36,11 +36,38 @@ def hamaguchi_loss(
     activation_weight: ArrayLike = 1.0,
     sparsity: ArrayLike = 0.5,
 ) -> HamaguchiLoss:
-    """L = ⟨R_a + R_b + K_a + K_b⟩ + λ₁·L_sim + λ₂·L_act, with K over both codes.
+    """Computes our reconstruction of the loss of Hamaguchi et al. (2019), which splits a code in two.
 
-    With μ and σ of the common posterior: L_sim = ⟨mean_j (μ_aj − μ_bj)²/(σ_aj σ_bj)⟩, and
-    L_act = −Σ_j [ρ ln m_j + (1 − ρ) ln(1 − m_j)] + ⟨1/max_j |μ_j|⟩, where ρ is `sparsity` and m_j = ⟨|μ_j|⟩,
-    clipped inside (0, 1). `reconstruction` is 2×B and the posteriors are 2×B×d.
+    The common code should be the same for both members (a, b) of a pair, and the specific code holds the
+    rest. Below, μ and σ belong to the common posterior, K is the `gaussian_kl` of both codes, and ⟨·⟩ is the
+    mean over the batch. m_j is ⟨|μ_j|⟩, clipped to lie inside (0, 1).
+
+        L     = ⟨R_a + R_b + K_a + K_b⟩ + λ₁·L_sim + λ₂·L_act
+        L_sim = ⟨mean_j (μ_aj − μ_bj)² / (σ_aj·σ_bj)⟩
+        L_act = −Σ_j [ρ·ln m_j + (1 − ρ)·ln(1 − m_j)] + ⟨1 / max_j |μ_j|⟩
+
+    We could not check these formulas or their weights against that paper.
+
+    Args:
+        reconstruction: R, the `reconstruction_loss` of each input, of shape 2×B.
+        common_mean: The mean of the common posterior, of shape 2×B×d.
+        common_log_variance: Its log variance, of the same shape.
+        specific_mean: The mean of the specific posterior, of shape 2×B×d.
+        specific_log_variance: Its log variance, of the same shape.
+        similarity_weight: λ₁, the weight of L_sim.
+        activation_weight: λ₂, the weight of L_act.
+        sparsity: ρ, the mean activation that L_act aims for.
+
+    Returns:
+        A named tuple of scalars: the weighted `total`, and the unweighted terms `reconstruction`, `kl`,
+        `similarity` and `activation`.
+
+    Examples:
+        >>> import jax.numpy as jnp
+        >>> from nested_vae_jax import hamaguchi_loss
+        >>> mean, zeros = jnp.array([[[0.25]], [[0.75]]]), jnp.zeros((2, 1, 1))
+        >>> float(hamaguchi_loss(jnp.zeros((2, 1)), mean, zeros, zeros, zeros).similarity)
+        0.25
     """
     mean, log_variance = paired(common_mean=common_mean, common_log_variance=common_log_variance)
     specific = paired(specific_mean=specific_mean, specific_log_variance=specific_log_variance)

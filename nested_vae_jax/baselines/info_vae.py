@@ -18,11 +18,25 @@ Kernel = Literal["zhao", "rbf", "inverse_multiquadric"]
 def squared_mmd(
     samples: ArrayLike, prior: ArrayLike, kernel: Kernel = "zhao", unbiased: bool = False
 ) -> Array:
-    """MMD² = mean k(z_i, z_j) + mean k(p_i, p_j) − 2·mean k(z_i, p_j), for two B×d arrays.
+    """Computes the squared maximum mean discrepancy (MMD), a distance between two samples' distributions.
 
-    With r the squared distance, k is exp(−r/d²) (`zhao`), exp(−r/2d) (`rbf`), or Σ_s 2ds/(2ds + r) over
-    seven scales (`inverse_multiquadric`). `unbiased` omits i = j from the first two means, and can be
-    negative.
+        MMD² = mean k(z_i, z_j) + mean k(p_i, p_j) − 2·mean k(z_i, p_j)
+
+    Args:
+        samples: The sample z, of shape B×d.
+        prior: The sample p to compare it with, of shape B×d.
+        kernel: The kernel k, as a function of the squared distance r. `zhao` is exp(−r/d²), `rbf` is
+            exp(−r/2d), and `inverse_multiquadric` is the sum of 2ds/(2ds + r) over seven scales s.
+        unbiased: Whether to leave i = j out of the first two means. The result can then be negative.
+
+    Returns:
+        The squared discrepancy, as a scalar.
+
+    Examples:
+        >>> import jax.numpy as jnp
+        >>> from nested_vae_jax import squared_mmd
+        >>> print(f"{squared_mmd(jnp.zeros((4, 1)), jnp.ones((4, 1))):.3f}")  # 2 − 2/e
+        1.264
     """
     samples, prior = same_shape(samples=samples, prior=prior)
     if samples.ndim != 2 or len(samples) < 1 + unbiased:
@@ -43,10 +57,32 @@ def info_vae_loss(
     kernel: Kernel = "zhao",
     unbiased: bool = False,
 ) -> Array:
-    """L = ⟨R⟩ + (1 − α)⟨K⟩ + (α + λ − 1)·MMD², where λ is `weight`.
+    """Computes the loss of InfoVAE (Zhao et al., 2019), which matches the codes to the prior by MMD.
 
-    `samples` are draws from the posteriors and `prior` fresh ones from N(0, I), both B×d. The other shapes
-    are those of `beta_vae_loss`, whose equation this extends.
+    It extends the equation of `beta_vae_loss`:
+
+        L = ⟨R⟩ + (1 − α)·⟨K⟩ + (α + λ − 1)·MMD²
+
+    Args:
+        reconstruction: R, the `reconstruction_loss` of each of the B inputs.
+        mean: The mean of the posterior, of shape B×d.
+        log_variance: The log variance of the posterior, of shape B×d.
+        samples: One draw from each posterior, of shape B×d.
+        prior: Fresh draws from N(0, I), of shape B×d.
+        alpha: α, which moves weight from the KL divergence to the MMD.
+        weight: λ, the weight of the MMD.
+        kernel: The kernel, as in `squared_mmd`.
+        unbiased: Whether to use the unbiased estimator of the MMD.
+
+    Returns:
+        The loss, as a scalar.
+
+    Examples:
+        >>> import jax.numpy as jnp
+        >>> from nested_vae_jax import info_vae_loss
+        >>> zeros = jnp.zeros((4, 2))
+        >>> float(info_vae_loss(jnp.ones(4), zeros, zeros, samples=zeros, prior=zeros))
+        1.0
     """
     same_shape(mean=mean, samples=samples)
     elbo = beta_vae_loss(reconstruction, mean, log_variance, 1 - alpha)

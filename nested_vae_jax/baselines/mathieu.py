@@ -36,12 +36,37 @@ def mathieu_loss(
     adversarial_weight: ArrayLike = 0.01,
     kl_weight: ArrayLike = 0.6,
 ) -> MathieuLoss:
-    """The generator's loss: L = 0.5·L_rec + L_swap + 0.01·L_adv + (0.6/P)·⟨K(s)⟩, for P values per input.
+    """Computes the generator's loss in the adversarial method of Mathieu et al. (2016).
 
-    L_rec and L_swap are the mean squared errors of `reconstructions` and of `swapped` (decoded from the own
-    style and the partner's content) against `inputs`; all three are 2×B×…, scaled to [−1, 1]. L_adv is the
-    cross-entropy, with target 0.95, of the discriminator's `fake_logits` (2×B) for decodings that mix
-    unrelated inputs. The style's posterior is 2×B×d.
+    The code has two halves: the content that a pair shares, and each member's own style s. With P features in
+    each input, K the `gaussian_kl`, and ⟨·⟩ the mean over the batch:
+
+        L = 0.5·L_rec + L_swap + adversarial_weight·L_adv + (kl_weight/P)·⟨K(s)⟩
+
+    L_rec and L_swap are the mean squared errors of `reconstructions` and of `swapped`. L_adv is the
+    cross-entropy of `fake_logits` against the target 0.95.
+
+    Args:
+        inputs: The pairs, of shape 2×B×…, scaled to [−1, 1].
+        reconstructions: Each input decoded from its own content and style, in the same shape and scale.
+        swapped: Each input decoded from its partner's content and its own style, likewise.
+        fake_logits: The discriminator's logits for decodings that mix unrelated inputs, of shape 2×B.
+        style_mean: The mean of the style's posterior, of shape 2×B×d.
+        style_log_variance: Its log variance, of the same shape.
+        adversarial_weight: The weight of L_adv.
+        kl_weight: The weight of the style's KL divergence, before it is divided by P.
+
+    Returns:
+        A named tuple of scalars: the weighted `total`, and the unweighted terms `reconstruction`, `swap`,
+        `adversarial` and `kl`.
+
+    Examples:
+        >>> import jax.numpy as jnp
+        >>> from nested_vae_jax import mathieu_loss
+        >>> x, style = jnp.ones((2, 4, 8)), jnp.zeros((2, 4, 2))
+        >>> terms = mathieu_loss(x, x, -x, jnp.zeros((2, 4)), style, style)
+        >>> float(terms.reconstruction), float(terms.swap)
+        (0.0, 4.0)
     """
     inputs, decoded, swapped = same_shape(inputs=inputs, reconstructions=reconstructions, swapped=swapped)
     style = paired(style_mean=style_mean, style_log_variance=style_log_variance)
@@ -55,7 +80,23 @@ def mathieu_loss(
 
 
 def mathieu_discriminator_loss(real_logits: ArrayLike, fake_logits: ArrayLike) -> Array:
-    """Returns the mean cross-entropy on real inputs (target 0.95) plus that on generated ones (target 0)."""
+    """Computes the discriminator's loss in the adversarial method of Mathieu et al. (2016).
+
+        L = ⟨cross-entropy(real_logits, 0.95) + cross-entropy(fake_logits, 0)⟩
+
+    Args:
+        real_logits: The discriminator's logits for real inputs, of any shape.
+        fake_logits: Its logits for generated inputs, of the same shape.
+
+    Returns:
+        The mean loss, as a scalar.
+
+    Examples:
+        >>> import jax.numpy as jnp
+        >>> from nested_vae_jax import mathieu_discriminator_loss
+        >>> print(f"{mathieu_discriminator_loss(jnp.zeros(4), jnp.zeros(4)):.3f}")  # 2 ln 2
+        1.386
+    """
     real, fake = same_shape(real_logits=real_logits, fake_logits=fake_logits)
     return jnp.mean(optax.sigmoid_binary_cross_entropy(real, _REAL) + jax.nn.softplus(fake))
 
