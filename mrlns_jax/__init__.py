@@ -17,7 +17,7 @@ from mrlns_jax.plus.losses import MRLNSPlusLoss, mrlns_plus_loss
 from mrlns_jax.pns import PNS, estimate_pns, pns_bounds
 from mrlns_jax.synthetic import SyntheticData, synthetic_data
 
-# These need Flax or scikit-learn, so they load on first use.
+# These need Flax, scikit-learn or Matplotlib, so they load on first use.
 _LAZY = dict.fromkeys(["Backbone", "Codes", "Prediction"], "backbones.base") | {
     "MRLNSClassifier": "estimators",
     "MRLNSRegressor": "estimators",
@@ -25,6 +25,9 @@ _LAZY = dict.fromkeys(["Backbone", "Codes", "Prediction"], "backbones.base") | {
     "Views": "estimators",
     "audit_features": "audit.features",
     "audit_modalities": "audit.modalities",
+    "plot_audit": "plots.audit",
+    "plot_comparison": "plots.comparison",
+    "plot_predictions": "plots.predictions",
 }
 
 __all__ = [

@@ -11,7 +11,7 @@ from nested_vae_jax.losses import (
 from nested_vae_jax.metrics import adjusted_parity, change_accuracy
 from nested_vae_jax.pairs import PairSampler
 
-# These need Flax, or share a file with a model that does, so they load on first use.
+# These need Flax or Matplotlib, or share a file with a model, so they load on first use.
 _LAZY = {
     "NestedVAE": "estimator",
     "ada_gvae_loss": "baselines.ada_gvae",
@@ -27,6 +27,7 @@ _LAZY = {
     "mathieu_loss": "baselines.mathieu",
     "ml_vae_loss": "baselines.ml_vae",
     "nested_vae_plus_loss": "plus",
+    "plot_codes": "plots",
     "squared_mmd": "baselines.info_vae",
 }
 

@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 
 from experiments.harness.study import Case
-from experiments.mrlns.intervals import Estimate, jackknife
 from fit_jax.data.dataset import Dataset
 from fit_jax.fitted import Fitted
 from mrlns_jax import sentiment_metrics
+from mrlns_jax.audit.intervals import Estimate, jackknife
 from mrlns_jax.audit.scores import class_scores, predictions
 from mrlns_jax.audit.variants import outputs_of, with_conflict, with_missing
 

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from experiments.mrlns import intervals
 from mrlns_jax import MRLNSClassifier
+from mrlns_jax.audit import intervals
 
 CUSTOM = "mrlns --experiment=custom --data=d.npz --modalities=a,b --seeds=1"
 CONTROLS = {"constant", "linear", "late", "trees"}

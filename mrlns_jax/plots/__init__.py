@@ -1,0 +1,1 @@
+"""The pictures of MRLNS, which notebooks and reports share."""

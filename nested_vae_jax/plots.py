@@ -1,0 +1,126 @@
+"""The picture of a fitted model: the data before and after, and what is kept against what is forgotten."""
+
+from collections.abc import Collection, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure, FigureBase
+
+from fit_jax.data.forms import row_count
+from fit_jax.metric import Metric
+from fit_jax.plots import WIDTH, NotebookFigure, draw_scores, scores_height, style
+from nested_vae_jax import inputs, maps
+from nested_vae_jax.estimator import NestedVAE
+
+_BEFORE, _AFTER = "before (PCA)", "after (code)"
+
+
+class ScorePanel(NamedTuple):
+    """One metric's value, with its low and high limits, for each code by name."""
+
+    title: str
+    metric: Metric
+    scores: Mapping[str, tuple[float, float, float]]
+
+
+@style()
+def plot_codes(model: NestedVAE, X: Any, groups: Any = None, domains: Any = None) -> Figure:
+    """Draws the data before and after a fitted model encodes it, and what the code keeps and forgets.
+
+    On the left are t-SNE maps of 600 rows at most, coloured by group and by domain. A good code separates
+    the groups and mixes the domains. If the groups are pairs, a line joins the members of each. On the right
+    are the scores of `model.audit`, for the code and for as many principal components of the inputs.
+
+    Args:
+        model: A fitted `NestedVAE`.
+        X: Rows that the model was not trained on, in the form that it was fitted on.
+        groups: What the code should keep: a label for each row, or the name of an AnnData's `obs` column.
+            The model need not have been fitted with them.
+        domains: What the code should forget, in any form that `fit` takes. With neither groups nor domains,
+            the maps have one colour and there are no scores.
+
+    Returns:
+        A Matplotlib figure. A notebook displays it, and its `savefig` method writes it to a file.
+
+    Examples:
+        >>> import numpy as np
+        >>> from nested_vae_jax import NestedVAE, plot_codes
+        >>> rng = np.random.default_rng(0)
+        >>> kind, batch = rng.integers(2, size=(2, 240))
+        >>> X = 6 * np.c_[kind, batch] + rng.normal(size=(240, 2))
+        >>> model = NestedVAE("linear").fit(X[:200], kind[:200], batch[:200])
+        >>> figure = plot_codes(model, X[200:], domains=batch[200:])
+        >>> [axis.get_title("left") for axis in figure.axes]
+        ['Before, by domain', 'After, by domain', 'To forget: the domain']
+    """
+    if not isinstance(model, NestedVAE):
+        raise ValueError(f"plot_codes needs a fitted NestedVAE, not {type(model).__name__}.")
+    x = model._checked(X)
+    numbers = model._numbers(X, row_count(x), groups, domains)
+    rows, fitted = maps.mapped_rows(np.arange(row_count(x)), numbers[0]), model._fitted
+    (encoded,) = fitted.encode({"X": x}).values
+    points = maps.before_and_after(encoded, rows, fitted.model.codes(fitted.weights, encoded, rows))
+    colourings = {
+        kind: maps.Labels(own[rows], _names(inputs.labels_of(X, f"{kind}s", given), own))
+        for kind, given, own in zip(("group", "domain"), (groups, domains), numbers, strict=True)
+        if own is not None
+    }
+    if not colourings:
+        return maps_figure(points, colourings)
+    scored = _score_panels(model.audit(X, groups, domains))
+    figure = NotebookFigure(maps.WIDTH + WIDTH, maps.maps_height(colourings))
+    left, right = figure.subfigures(1, 2, squeeze=False, width_ratios=[maps.WIDTH, WIDTH]).flat
+    maps.draw_maps(left, points, colourings)
+    _draw_panels(right, scored, [_BEFORE])
+    return figure
+
+
+@style()
+def maps_figure(points: Mapping[str, np.ndarray], colourings: Mapping[str, maps.Labels]) -> Figure:
+    """Returns the left half of `plot_codes` on its own."""
+    figure = NotebookFigure(maps.WIDTH, maps.maps_height(colourings))
+    maps.draw_maps(figure, points, colourings)
+    return figure
+
+
+@style()
+def scores_figure(scored: Collection[ScorePanel], controls: Collection[str]) -> Figure:
+    """Returns the right half of `plot_codes` on its own."""
+    figure = NotebookFigure(WIDTH, sum(scores_height(len(panel.scores)) for panel in scored))
+    _draw_panels(figure, scored, controls)
+    return figure
+
+
+def _draw_panels(figure: FigureBase, scored: Collection[ScorePanel], controls: Collection[str]) -> None:
+    for axis, panel in zip(figure.subplots(len(scored), squeeze=False).flat, scored, strict=True):
+        axis.update_datalim([(1, 0)])  # A scale that ends early would make a small difference look large.
+        draw_scores(axis, panel.scores, panel.metric, controls)
+        axis.set_title(panel.title)
+
+
+def _score_panels(audit: pd.DataFrame) -> list[ScorePanel]:
+    """Groups that are too small for a classifier, such as pairs, are judged by the nearest neighbour."""
+    kept = "group_accuracy" if "group_accuracy" in audit.index else "retrieval_accuracy"
+    known = {
+        "group_accuracy": ("To keep: the group", Metric("Balanced accuracy of a random forest")),
+        "retrieval_accuracy": ("To keep: the group", Metric("Nearest row is of the same group")),
+        "domain_accuracy": ("To forget: the domain", Metric("Balanced accuracy of a random forest", "lower")),
+    }
+    found = []
+    for name in audit.index.intersection([kept, "domain_accuracy"]):
+        (title, metric), row = known[name], audit.loc[name]
+        scores = {_BEFORE: (row["pca"], np.nan, np.nan), _AFTER: (row["code"], np.nan, np.nan)}
+        found.append(ScorePanel(title, metric._replace(chance=row["chance"]), scores))
+    return found
+
+
+def _names(labels: Any, numbers: np.ndarray) -> list[str]:
+    """Returns the label of each number. Several nuisances have a column each, and their labels are joined."""
+    table = np.array(list(labels.values()) if isinstance(labels, Mapping) else labels, object)
+    if isinstance(labels, Mapping) or len(table) != len(numbers):
+        table = table.T
+    table = table.reshape(len(numbers), -1)
+    distinct, firsts = np.unique(numbers, return_index=True)
+    names = {number: ", ".join(map(str, table[row])) for number, row in zip(distinct, firsts, strict=True)}
+    return [names.get(number, "") for number in range(numbers.max() + 1)]
