@@ -109,7 +109,7 @@ def test_calibration_tells_an_overconfident_model_from_a_calibrated_one():
 
 def test_residuals_are_in_the_labels_units():
     y = 100 + 10 * VIEWS["signal"] @ [1, -1, 0.5]
-    model = MRLNSRegressor("late").fit(TRAIN, y[:150])
+    model = MRLNSRegressor("linear").fit(TRAIN, y[:150])
     missing, calibration, residuals = plot_predictions(model, TEST, y[150:] + 5).axes
     assert points(missing)["all modalities"][0, 0] == pytest.approx(5, abs=0.1)
     assert "lower is better" in missing.get_xlabel()
