@@ -16,7 +16,9 @@ from mrlns_jax.baselines.lmf import LMF
 from mrlns_jax.baselines.mctn import MCTN
 from mrlns_jax.baselines.mfm import MFM
 from mrlns_jax.baselines.mfn import MFN
+from mrlns_jax.baselines.mult import MulT
 from mrlns_jax.baselines.raven import RAVEN
+from mrlns_jax.baselines.self_mm import SelfMM
 from mrlns_jax.baselines.tfn import TFN
 from mrlns_jax.config import Config
 from mrlns_jax.target import Target
@@ -40,6 +42,8 @@ BASELINES: dict[str, type[Baseline]] = {
     "mfm": MFM,
     "mctn": MCTN,
     "raven": RAVEN,
+    "mult": MulT,
+    "self_mm": SelfMM,
 }
 
 
@@ -55,7 +59,9 @@ def network(
     A user's own `backbone` replaces the one that `config` names, and a copy of it gets the settings.
     """
     if method in BASELINES:
-        return Network(config, target, BASELINES[method](config), text_encoder)
+        baseline = BASELINES[method](config)
+        baseline.tunes_text = text_encoder is not None
+        return Network(config, target, baseline, text_encoder)
     name = config.get("backbone", Attached.backbone)
     if backbone is not None:
         model = copy.copy(backbone)

@@ -1,4 +1,4 @@
-"""DMD's transformer, which it takes from MulT (Tsai et al., 2019)."""
+"""The transformer of MulT (Tsai et al., 2019), which DMD also uses."""
 
 import math
 from collections import defaultdict
@@ -25,11 +25,15 @@ _MATRICES = dict.fromkeys(("query", "key", "value", "out"), (1, 1)) | {"up": (1,
 
 
 class Job(NamedTuple):
-    """One transformer's B×T×w queries, the sequence that they attend to, and attention's dropout."""
+    """One transformer's B×T×w queries, the sequence that they attend to, and attention's dropout.
+
+    `lengths` count the real steps of the queries and of the keys, each at least 1. They mask the padding.
+    """
 
     x: Array
     source: Array | None
     rate: Any
+    lengths: tuple[Array, Array] | None = None
 
 
 def embedded(x: Array) -> Array:
@@ -40,10 +44,29 @@ def embedded(x: Array) -> Array:
     return math.sqrt(width) * x + jnp.where(x[..., :1] == 0, 0, positions)
 
 
-def transform(job: Job, weights: Tree, keys: Array | None, heads: int, embedding_dropout: float) -> Array:
-    """Applies four pre-norm layers and a norm. Query i sees key j, even padding, if j ≤ i + |Tk − Tq|.
+def _masks(job: Job) -> tuple[Array, Array | None, Array | None]:
+    """Returns which keys each query sees, and which queries and keys are real if the job has lengths."""
+    steps, sources = job.x.shape[1], (job.x if job.source is None else job.source).shape[1]
+    queries, keys = np.arange(steps)[:, None], np.arange(sources)
+    if job.lengths is None:
+        return jnp.asarray(keys <= queries + abs(sources - steps)), None, None
+    own, other = (lengths[:, None, None] for lengths in job.lengths)
+    visible = (keys < other) & (keys <= queries + jnp.abs(other - own))
+    return visible[:, None], queries < own, keys[:, None] < other
 
-    Without a source it attends to itself, and returns the last step alone, B×w.
+
+def _last(x: Array, lengths: Array | None, axis: int = 1) -> Array:
+    """Keeps the last step along an axis, or with `lengths` each sequence's last real step."""
+    if lengths is None:
+        return jax.lax.index_in_dim(x, -1, axis % x.ndim)
+    return jnp.take_along_axis(x, jnp.expand_dims(lengths - 1, range(1, x.ndim)), axis, mode="clip")
+
+
+def transform(job: Job, weights: Tree, keys: Array | None, heads: int, embedding_dropout: float) -> Array:
+    """Applies four pre-norm layers and a norm. Query i sees key j if j ≤ i + |Tk − Tq|.
+
+    Padding counts as steps, unless the job has lengths. Without a source the sequence attends to itself, and
+    the result is its last step alone, B×w.
     """
     streams = [job.x] if job.source is None else [job.x, job.source, job.source]
     x, *others = (
@@ -51,24 +74,27 @@ def transform(job: Job, weights: Tree, keys: Array | None, heads: int, embedding
         for index, stream in enumerate(streams)
     )
     others = [standardised(stream) for stream in others]
-    steps, sources = x.shape[1], streams[-1].shape[1]
-    visible = jnp.asarray(np.arange(sources) <= np.arange(steps)[:, None] + abs(sources - steps))
+    (visible, real_queries, real_keys), lengths = _masks(job), job.lengths and job.lengths[0]
 
-    def layer(x: Array, own: Tree, first: int = 0) -> tuple[Array, None]:
-        """Returns the outputs from step `first` on."""
+    def layer(x: Array, own: Tree, last_only: bool = False) -> tuple[Array, None]:
         (w, key), normed = own, standardised(x)
-        inputs = zip(("query", "key", "value"), (normed[:, first:], *(others or [normed] * 2)), strict=True)
-        query, known, value = (w[name](w["norm"][0] * stream + w["norm"][1]) for name, stream in inputs)
-        x = x[:, first:] + w["out"](attend(query, known, value, heads, visible[first:], job.rate, key))
+        queries, mask, real = normed, visible, real_queries
+        if last_only:
+            x, queries, mask, real = _last(x, lengths), _last(normed, lengths), _last(mask, lengths, -2), None
+        scale, bias = w["norm"]
+        query = w["query"](scale * queries + bias, real)
+        sources = zip(("key", "value"), others or [normed] * 2, strict=True)
+        known, value = (w[name](scale * stream + bias, real_keys) for name, stream in sources)
+        x = x + w["out"](attend(query, known, value, heads, mask, job.rate, key), real)
         normed = w["second_norm"][0] * standardised(x) + w["second_norm"][1]
-        return x + w["down"](nn.relu(w["up"](normed))), None
+        return x + w["down"](nn.relu(w["up"](normed, real)), real), None
 
     # Computing a layer again for its gradient is faster on a CPU than storing its attention weights.
     recomputed = jax.checkpoint(layer, prevent_cse=False)
     layers = weights["layers"], None if keys is None else keys[:_LAYERS]
-    if job.source is None and steps > 1:
+    if job.source is None and x.shape[1] > 1:
         x = jax.lax.scan(recomputed, x, jax.tree.map(lambda leaf: leaf[:-1], layers))[0]
-        x = layer(x, jax.tree.map(lambda leaf: leaf[-1], layers), steps - 1)[0]
+        x = layer(x, jax.tree.map(lambda leaf: leaf[-1], layers), last_only=True)[0]
     else:
         x = jax.lax.scan(recomputed, x, layers)[0]
     return weights["norm"][0] * standardised(x[:, 0] if job.source is None else x) + weights["norm"][1]

@@ -1,6 +1,7 @@
 """Trains and applies a backbone with its terms, or a baseline."""
 
 import dataclasses
+import functools
 import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any
@@ -8,6 +9,7 @@ from typing import Annotated, Any
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import optax
 from jax import Array
 from jax.flatten_util import ravel_pytree
 
@@ -17,6 +19,7 @@ from fit_jax.nn.functions import drop, follow
 from fit_jax.nn.kernels import hashed
 from fit_jax.settings import Configurable
 from mrlns_jax.backbones.base import Backbone, Codes, Forward, Prediction, task_outputs
+from mrlns_jax.baselines.base import Baseline, Rows
 from mrlns_jax.losses import prediction_loss
 from mrlns_jax.target import Target
 from mrlns_jax.terms.base import Term
@@ -108,8 +111,19 @@ def _joined(batches: Sequence[Inputs]) -> Inputs:
     return jax.tree.map(lambda *arrays: jnp.concatenate(arrays), *map(list, batches))
 
 
+def _with_rate_factors(optimizer: Any, model: Baseline) -> optax.GradientTransformation:
+    """Gives each layer its own learning rate, by scaling Adam's updates."""
+
+    def scaled(path: Any, update: Array) -> Array:
+        return model.rate_factor(path[0].key, path[1].key) * update
+
+    return optax.chain(optimizer, optax.stateless(lambda tree, _: jax.tree.map_with_path(scaled, tree)))
+
+
 class Network(Configurable):
     """A trainable model. A batch is `{"inputs": M modalities, "label": B}`, and a `weight` for validation.
+
+    For a model that `needs_rows`, a batch also has each `row`'s number in the data.
 
     `model` is a baseline, or in `Attached` a backbone. A `text_encoder` reads the first input, and learns.
     """
@@ -129,6 +143,7 @@ class Network(Configurable):
         super().__init__(config)
         self.model, self.target, self._text_encoder = model, target, text_encoder
         self.needs_three, self.needs_alignment = model.needs_three, getattr(model, "needs_alignment", False)
+        self.needs_rows = getattr(model, "needs_rows", False)
         self._outputs = target.classes or 1
         names = ("learning_rate", "weight_decay", "accumulate")
         given = {name: config[name] for name in names if config.get(name) is not None}
@@ -138,9 +153,9 @@ class Network(Configurable):
         parts = [type(part).settings(part) for part in (self.model, *self._terms)]
         return super().settings() | {name: value for part in parts for name, value in part.items()}
 
-    def init(self, key: Array, batch: Tree) -> Weights:
+    def init(self, key: Array, batch: Tree, *, rows: int = 0) -> Weights:
         run = _Pass(None, key)
-        self._all_terms(run, self._encode(run, batch["inputs"]), batch["label"])
+        self._batch_terms(run, self._encode(run, batch["inputs"]), batch, rows)
         return run.params, run.state | ({"average": ravel_pytree(run.params)[0]} if self.average > 1 else {})
 
     def encode(self, weights: Weights, inputs: Inputs) -> Inputs:
@@ -166,13 +181,16 @@ class Network(Configurable):
         """Returns the method's terms, unweighted, and the parts of `task` if the model names them."""
         return self._all_terms(_Pass(weights, key), inputs, labels)
 
-    def method(self) -> Method:
-        """Returns the model as `sweep_jax` trains it. Validation scores the main predictor alone."""
+    def method(self, *, rows: int = 0) -> Method:
+        """Returns the model as `sweep_jax` trains it. Validation scores the main predictor alone.
+
+        A model that `needs_rows` keeps state for that many `rows`. With none, its plain `loss` trains it.
+        """
 
         def loss(params: Tree, state: Tree, batch: Tree, key: Array, step: Array) -> tuple[Array, Tree]:
             # `_drop` gives each modality one part of the key. This is the next.
             run = _Pass((params, state), jax.random.fold_in(key, len(batch["inputs"])))
-            terms = self._all_terms(run, self._drop(key, self._encode(run, batch["inputs"])), batch["label"])
+            terms = self._batch_terms(run, self._drop(key, self._encode(run, batch["inputs"])), batch, rows)
             weighted = [getattr(term, f"{term.name}_weight") * terms[term.name] for term in self._terms]
             if "average" in state:  # Early on its memory is short, so that the initial weights fade.
                 flat = ravel_pytree(params)[0]
@@ -184,7 +202,16 @@ class Network(Configurable):
             outputs = self.predict(weights, self.encode(weights, batch["inputs"]))
             return batch.get("weight", 1) * prediction_loss(outputs, batch["label"], self.target.task)
 
-        return Method(self.init, loss, self.recipe.optimizer(), validate)
+        optimizer = self.recipe.optimizer()
+        if isinstance(self.model, Baseline) and type(self.model).rate_factor is not Baseline.rate_factor:
+            optimizer = _with_rate_factors(optimizer, self.model)
+        return Method(functools.partial(self.init, rows=rows), loss, optimizer, validate)
+
+    def _batch_terms(self, run: _Pass, inputs: Inputs, batch: Tree, rows: int) -> dict[str, Array]:
+        if not (self.needs_rows and rows):
+            return self._all_terms(run, inputs, batch["label"])
+        arguments = self._predict(run, self._extract(run, inputs)), batch["label"], Rows(batch["row"], rows)
+        return _task_terms(run("objective", lambda: self.model.loss_of_rows(*arguments)))
 
     def _all_terms(self, run: _Pass, inputs: Inputs, labels: Array) -> dict[str, Array]:
         prediction = self._predict(run, self._extract(run, inputs))

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Annotated, Any
 
 import jax.numpy as jnp
@@ -20,6 +20,7 @@ from mrlns_jax.training.model import Network, averaged, exported
 from mrlns_jax.training.predictor import Predictor, Problem
 from mrlns_jax.training.recipe import Recipe
 from sweep_jax import Method, Result, Run, shuffled_batches
+from sweep_jax.buckets import bucket
 from sweep_jax.inference import Compiled
 from sweep_jax.runs import Batches
 
@@ -64,6 +65,18 @@ def _weighted_batches(rows: np.ndarray, weights: np.ndarray | None, size: int, s
     return batches
 
 
+@dataclass(frozen=True)
+class _BuildWithRows:
+    """The `build` of a model with state for each of `rows` rows. Equal ones share their compilation."""
+
+    model: "Neural" = field(compare=False)
+    key: Hashable
+    rows: int
+
+    def __call__(self, **traced: Any) -> Method:
+        return self.model.method(rows=self.rows, **traced)
+
+
 class Neural(Predictor):
     """A backbone with the terms of a method, or a baseline."""
 
@@ -103,20 +116,28 @@ class Neural(Predictor):
                 f"{f'`backbone={ours}`' if ours else self.name} needs text, audio and vision, in that order, "
                 f"and the data gives {', '.join(data.inputs)}. Name three modalities, or another model."
             )
+        if (
+            getattr(self._network.model, "regression_only", False)
+            and self.problem.target.task != "regression"
+        ):
+            raise ValueError(
+                f"{self.name} is for regression only, and the labels are classes. Give a numeric label as a "
+                "regression task, or name another model."
+            )
 
     def runs(self, trial: Trial) -> list[Run]:
         (train, valid, _), traced = trial.data.split, {**trial.traced, "span": self.problem.target.span}
         batches = _weighted_batches(train, trial.data.weights, self._recipe.batch_size, trial.seed)
         return [Run(trial.name, trial.seed, batches, traced, valid if len(valid) else None)]
 
-    def method(self, **traced: Any) -> Method:
+    def method(self, *, rows: int = 0, **traced: Any) -> Method:
         target = replace(self.problem.target, span=traced.pop("span", self.problem.target.span))
-        return self._built({**self.config, **traced}, target).method()
+        return self._built({**self.config, **traced}, target).method(rows=rows)
 
     def sweep_arguments(self, data: Dataset) -> dict[str, Any]:
         steps = [x.values.shape[1] if isinstance(x, Frames) else 1 for x in data.values]
         weights = {} if data.weights is None else {"weight": np.float32(data.weights / data.weights.mean())}
-        return {
+        arguments: dict[str, Any] = {
             "data": {"inputs": data.values, "label": self.problem.target.encode(data.labels)} | weights,
             "epochs": self.epochs,
             "patience": self._recipe.patience if len(data.split.valid) else None,
@@ -125,6 +146,10 @@ class Neural(Predictor):
                 upgraded, network=self.settings().get("backbone", self.name), steps=steps
             ),
         }
+        if self._network.needs_rows:
+            arguments["data"]["row"] = np.arange(len(data), dtype=np.int32)
+            arguments["build"] = _BuildWithRows(self, self.program_key(), bucket(len(data)))
+        return arguments
 
     def fit(self, trial: Trial, results: Sequence[Result]) -> Weights:
         return averaged(results[0].params, results[0].state)
