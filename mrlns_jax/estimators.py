@@ -25,7 +25,7 @@ from fit_jax.estimator import Estimator
 from fit_jax.fitted import Fitted
 from fit_jax.model import Trial
 from fit_jax.plan import Plan
-from mrlns_jax import several
+from mrlns_jax import several, transcripts
 from mrlns_jax.audit.ablations import ablations
 from mrlns_jax.audit.variants import ABSENT, Variant, outputs_of, unchanged
 from mrlns_jax.backbones.base import Backbone
@@ -326,13 +326,22 @@ class _MRLNS(Estimator):
         return mixin.score(self, X, y, sample_weight)
 
     @classmethod
-    def load(cls, path: str | Path, *, backbone: Backbone | None = None, network: Any = None) -> Self:
+    def load(
+        cls,
+        path: str | Path,
+        *,
+        backbone: Backbone | None = None,
+        network: Any = None,
+        bert: str | Path | None = None,
+    ) -> Self:
         """Loads a fitted model. The file holds no code, and loading it runs none.
 
         Args:
             path: A file that `save` wrote, or one from the `models/` of a run folder.
             backbone: Your own `Backbone`, if the model was fitted with one.
             network: Your own encoder, if the model was fitted with one.
+            bert: For a sentiment model that reads transcripts, the name or the folder of its BERT. It is
+                needed only if that BERT is no longer where it was in training.
 
         Returns:
             The fitted estimator.
@@ -341,6 +350,10 @@ class _MRLNS(Estimator):
             ValueError: If a classifier is asked to load a regressor's file, or the other way round.
         """
         estimator = cls._load(path, backbone=backbone, network=network)
+        if bert is not None:
+            estimator._fitted = replace(
+                estimator._fitted, notes={**estimator._fitted.notes, "bert_name": str(bert)}
+            )
         target = estimator._fitted.model.problem.target
         if (target.task == "regression") != issubclass(cls, RegressorMixin):
             raise ValueError(f"{path} holds a model for {target.task} labels, which is no {cls.__name__}.")
@@ -476,8 +489,11 @@ class _MRLNS(Estimator):
 
     def _encoded(self, X: Any, **known: Any) -> Dataset:
         check_is_fitted(self)
-        values = arrays.modalities_of(self._table(X, reset=False), self._fitted.layouts)
-        return self._fitted.encode(values, **known)
+        X, fitted = self._table(X, reset=False), self._fitted
+        if not fitted.notes.get("bert"):
+            return fitted.encode(arrays.modalities_of(X, fitted.layouts), **known)
+        values = arrays.modalities_of(transcripts.with_text_renamed(fitted, X), fitted.layouts)
+        return fitted.encode(transcripts.with_transcripts(fitted, values), **known)
 
     def _held_out(self, X: Any, y: Any, groups: Any) -> Iterator[tuple[np.ndarray, Self]]:
         """Yields the rows of each of `mrlns_plus`'s folds, with an estimator that has not seen them."""

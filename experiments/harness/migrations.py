@@ -26,6 +26,8 @@ def record(manifest: dict[str, Any]) -> dict[str, Any]:
     if manifest["binary"] == "mrlns":
         for method in (*mrlns.ON_A_BACKBONE, *_BASELINES, "linear"):
             found[f"recipe of {method}"] = mrlns.recipe(method, config.get("backbone", "mlp"))
+        if config["experiment"] == "sentiment":
+            found |= {"label range": [-3.0, 3.0], "bucketed batches": False}
         if "modalities" in found:
             found["modalities"] = {name: mrlns.encoding(each) for name, each in found["modalities"].items()}
         return found

@@ -1,4 +1,4 @@
-"""Sentiment in CMU-MOSI and CMU-MOSEI: the paper's Tables 3 and 4."""
+"""Sentiment in clips of video, as in the paper's Tables 3 and 4 on CMU-MOSI and CMU-MOSEI."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -11,26 +11,29 @@ from experiments.harness.errors import UserError
 from experiments.harness.record import Record
 from experiments.harness.settings import Settings
 from experiments.harness.study import Case, fingerprint, setting_name
-from experiments.mrlns import text, verdicts
+from experiments.mrlns import corpora, text, verdicts
 from experiments.mrlns.published import SENTIMENT
 from experiments.mrlns.settings import SentimentOptions
 from experiments.mrlns.study import OPTIMISM, ModalityStudy, shapes
 from experiments.readers import clips_npz, clips_pickle, csd
 from experiments.readers.clips import Clips, Request
 from experiments.readers.paths import existing
+from experiments.readers.sequences import report
 from experiments.readers.video_split import split_clips
 from fit_jax.data.dataset import Dataset, Input
 from fit_jax.data.kinds import described
 from fit_jax.data.kinds.sequence import PaddedSequence
 from fit_jax.fitted import Fitted
-from mrlns_jax import sentiment_metrics
+from fit_jax.nn.bert import Pretrained
 from mrlns_jax.methods import BASELINES, METHODS
-from mrlns_jax.networks.bert import Bert, Pretrained
+from mrlns_jax.networks.bert import Bert
 from mrlns_jax.target import Target
+from mrlns_jax.transcripts import MODALITY
 
 _READERS = {".npz": clips_npz, ".csd": csd, ".pkl": clips_pickle, ".pickle": clips_pickle}
 _EXPECTED = "a .pkl or .npz file, or a folder of .csd files"
 _MOSEI_CLIPS = 10_000
+_TABLES: dict[str | None, int] = {"mosi": 3, "mosei": 4}
 
 
 def _read(options: SentimentOptions, labelled: bool) -> tuple[Clips, Pretrained | None]:
@@ -40,9 +43,8 @@ def _read(options: SentimentOptions, labelled: bool) -> tuple[Clips, Pretrained 
         raise UserError(f"--data: cannot tell what {path} is. Give {_EXPECTED}.")
     names = options.modalities, options.label, "" if Path(options.split).is_file() else options.split
     limits = options.align, options.max_words, options.max_frames
-    clips = reader.read_clips(
-        path, Request(*names, options.text == "bert" or options.fine_tune, *limits, labelled)
-    )
+    needs_bert = options.text == "bert" or options.tunes_bert
+    clips = reader.read_clips(path, Request(*names, needs_bert, *limits, labelled))
     if clips.tokens is None and clips.transcripts is None:
         return clips, None
     bert = text.pretrained(options.bert)
@@ -54,28 +56,29 @@ def _modalities(
 ) -> dict[str, Any]:
     if bert is None or clips.tokens is None:
         return clips.modalities
-    first = clips.tokens if options.fine_tune else text.frozen_vectors(bert, clips.tokens, keep)
-    return {"bert": first} | clips.modalities
+    layers, depth = options.fine_tune_layers, bert.sizes.num_hidden_layers
+    if options.fine_tune and not layers:
+        return {MODALITY: clips.tokens} | clips.modalities
+    if layers and layers > depth:
+        raise UserError(f"--fine_tune_layers must be at most {depth}, the number of layers of this BERT.")
+    return {MODALITY: text.cached_states(bert, clips.tokens, layers or 0, keep)} | clips.modalities
 
 
 class Sentiment(ModalityStudy):
-    """Labels keep their scale of −3…3, which the published margin and weights assume."""
+    """Predicts the sentiment of clips from their text, audio and vision."""
 
-    target = Target("regression")
     criterion = ("mae", True)
     own_settings = ("corpus",)
 
     def __init__(self, settings: Settings, record: Record) -> None:
         super().__init__(settings, record)
         options = self.options
-        if options.fine_tune and "linear" in options.methods:
+        if options.tunes_bert and "linear" in options.methods:
             raise UserError("linear cannot train BERT. Name --methods without it, or leave out --fine_tune.")
         clips, bert = _read(options, labelled=True)
         assert clips.labels is not None
         split, split_note = split_clips(clips, options.split, record.split_rule(), options.encoding)
-        self._corpus = settings.config()["corpus"]
-        if self._corpus == "auto":
-            self._corpus = "mosei" if len(clips.ids) > _MOSEI_CLIPS else "mosi"
+        self._choose_corpus(clips, np.concatenate(split))
         arrays = [array for x in (clips.tokens or (), *clips.modalities.values()) for array in x]
         source = np.array([bert.digest] if bert else [], "S")
         self.fingerprint = fingerprint(*arrays, source, clips.labels, *(r.astype(np.int64) for r in split))
@@ -83,7 +86,8 @@ class Sentiment(ModalityStudy):
         inputs = {
             name: Input(x, "sequence") for name, x in _modalities(clips, bert, options, keep=True).items()
         }
-        data, self.names = Dataset(inputs, split, clips.labels, ids=clips.ids), list(inputs)
+        videos = None if clips.videos is None else np.unique(clips.videos, return_inverse=True)[1]
+        data, self.names = Dataset(inputs, split, clips.labels, videos, ids=clips.ids), list(inputs)
         # Text is never standardised.
         encodings = (
             data.fit_encoding(name)
@@ -94,32 +98,59 @@ class Sentiment(ModalityStudy):
         record.keep("modalities", lambda: {each.name: described(each) for each in encodings})
         record.keep("recipe of linear", dict)  # The empty recipe is plain ridge regression.
         self._data = record.encoded(data)
-        self.bert = Bert(bert.sizes, bert) if bert and options.fine_tune else None
-        self.model_notes = {"bert": bert and bert.digest}
+        if bert and options.tunes_bert:
+            bucketed = record.keep("bucketed batches", lambda: True)
+            lengths = tuple(data.values[0].lengths[split.train].tolist()) if bucketed else ()
+            self.bert = Bert(bert.sizes, bert, options.fine_tune_layers, bucketed, lengths)
+        self.model_notes = {"bert": None}
+        if bert:
+            self.model_notes = {"bert": bert.digest, "bert_name": options.bert, "aligned": clips.aligned}
         self._describe(clips, split_note)
 
+    def _choose_corpus(self, clips: Clips, rows: np.ndarray) -> None:
+        """Sets the corpus, the target and DMD's sizes. `rows` are the clips that the split uses."""
+        assert clips.labels is not None
+        flag, given, labels = self.settings.config()["corpus"], self.options.label_range, clips.labels[rows]
+        if given and (len(given) != 2 or given[0] > given[1]):
+            raise UserError("--label_range needs the lowest label and then the highest, as in -1,1.")
+        own_name = self.options.corpus_name
+        if own_name and flag != "auto":
+            raise UserError(f"--corpus_name is for a corpus other than --corpus={flag}. Leave one out.")
+        key = None if own_name else corpora.recognised(flag, len(rows))
+        low, high = self.record.keep("label range", lambda: list(given or corpora.label_range(key, labels)))
+        self._corpus = corpora.Corpus(key, own_name or Path(self.options.data).name, low, high)
+        self.target = self._corpus.target
+        self._dmd_sizes = flag if flag != "auto" else "mosei" if len(clips.ids) > _MOSEI_CLIPS else "mosi"
+        outside = (labels < low) | (labels > high)
+        problem = (
+            f"have a label outside {low:g}…{high:g}, such as {labels[outside.argmax()]:g}, which is kept"
+        )
+        report(outside, clips.ids[rows].tolist(), problem)
+
     def _describe(self, clips: Clips, split_note: str) -> None:
-        options, backbone = self.options, self.config()["backbone"]
-        table, layout = {"mosi": 3, "mosei": 4}[self._corpus], "aligned" if clips.aligned else "unaligned"
-        self.title = f"Sentiment, as in Table {table}: CMU-{self._corpus.upper()}, {layout}"
-        main, other = ["acc7", "acc2", "f1", "mae", "corr"], ["acc5", "acc2_has_zero", "f1_has_zero"]
-        self.tables = {
-            "Test clips": main,
-            "Test clips, other conventions": other,
-            "Validation clips": [f"valid_{metric}" for metric in main],
-        }
+        options, corpus, backbone = self.options, self._corpus, self.config()["backbone"]
+        layout = "aligned" if clips.aligned else "unaligned"
+        in_paper = f", as in Table {_TABLES[corpus.key]}" if corpus.key in _TABLES else ""
+        self.title = f"Sentiment{in_paper}: {corpus.name}, {layout}"
+        self.tables = corpus.tables
         self.published = {
             (method, setting_name(swept), metric): value
-            for method, values in SENTIMENT[self._corpus, clips.aligned].items()
+            for method, values in SENTIMENT.get((corpus.key or "", clips.aligned), {}).items()
             if method in options.methods and (backbone == "dmd" or method not in METHODS)
-            for metric, value in zip(main, values, strict=False)
+            for metric, value in zip(("acc7", "acc2", "f1"), values, strict=True)
             for swept in self.settings.grid()
         }
         self.notes = [
-            f"Modalities {shapes(self._data)}. {split_note} The backbone is {backbone}."
-            + (f" BERT is {'fine-tuned' if options.fine_tune else 'frozen'}." if clips.tokens else ""),
-            "acc2 and f1 leave out labels of zero; the has_zero scores count them as positive. " + OPTIMISM,
+            f"Modalities {shapes(self._data)}. {split_note} The backbone is {backbone}.",
+            f"{corpus.note} {OPTIMISM}",
+            "The audit cross-validates over the validation and test clips. Features that were fitted to the "
+            "training labels would fool it on the training clips.",
         ]
+        if options.fine_tune_layers:
+            self.notes[0] += f" The top {options.fine_tune_layers} of BERT's layers are fine-tuned."
+            self.notes[-1] += " It reads the output of BERT's frozen layers."
+        elif clips.tokens:
+            self.notes[0] += f" BERT is {'fine-tuned' if options.fine_tune else 'frozen'}."
         stretched = [m for m in options.methods if m in BASELINES and BASELINES[m].needs_alignment]
         if stretched and not clips.aligned:
             self.notes.append(
@@ -132,18 +163,19 @@ class Sentiment(ModalityStudy):
             )
 
     def config(self, **swept: Any) -> dict[str, Any]:
-        return super().config(**swept) | {"corpus": self._corpus}
+        return super().config(**swept) | {"corpus": self._dmd_sizes}
 
     def data(self, case: Case) -> Dataset:
         return self._data
 
     def scores(self, outputs: np.ndarray, labels: np.ndarray, target: Target) -> dict[str, float]:
-        return sentiment_metrics(outputs, labels)
+        return self._corpus.metrics(target.decode(outputs), labels)
 
     def audit(self) -> dict[str, pd.DataFrame | str]:
-        if self.bert:
-            return {"all": "It needs text vectors, and with --fine_tune there are only tokens."}
-        return {"all": verdicts.audited(self._data, False, self._data.split.train, self._data.split.test)}
+        if self.bert and not self.bert.layers:
+            return {"all": "It needs text vectors, and when all of BERT is tuned there are only tokens."}
+        _, valid, test = self._data.split
+        return {"all": verdicts.audited(self._data, False, np.union1d(valid, test))}
 
 
 def predict(options: SentimentOptions, fitted: Fitted) -> pd.DataFrame:
@@ -155,4 +187,5 @@ def predict(options: SentimentOptions, fitted: Fitted) -> pd.DataFrame:
         raise UserError(f"--data: the model was trained on {source}, which {options.data} does not give.")
     data = fitted.encode(_modalities(clips, bert, options, keep=False), ids=clips.ids)
     outputs = fitted.model.outputs(fitted.weights, data, np.arange(len(data)))
-    return pd.DataFrame({"id": data.ids, "prediction": outputs})
+    predictions = fitted.model.problem.target.decode(outputs).astype(np.float32)
+    return pd.DataFrame({"id": data.ids, "prediction": predictions})

@@ -55,6 +55,17 @@ class SentimentOptions(DataOptions):
     align: Annotated[bool, "Average the frames of .csd files over each word."] = True
     max_words: Annotated[int, "Words kept of .csd files, and tokens of transcripts.", "[3, 512]"] = 50
     max_frames: Annotated[int, "Unaligned frames of .csd files are averaged down to this many."] = 500
+    fine_tune_layers: Annotated[
+        int | None, "Trains only this many of BERT's top layers. The frozen ones below them run once."
+    ] = None
+    corpus_name: Annotated[str, "The name of a corpus that --corpus lacks. By default, the file's."] = ""
+    label_range: Annotated[
+        tuple[float, ...], "The lowest and highest label, as in -1,1. By default, the data's.", "(-inf, inf)"
+    ] = ()
+
+    @property
+    def tunes_bert(self) -> bool:
+        return self.fine_tune or self.fine_tune_layers is not None
 
 
 @dataclass(frozen=True)

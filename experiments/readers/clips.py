@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from experiments.harness.errors import UserError
-from experiments.readers.sequences import Ragged, padded, report
+from experiments.readers.sequences import Ragged, padded
 from fit_jax.frames import Frames
 
 ROLES = {
@@ -83,8 +83,6 @@ def sentiments(name: str, rows: Iterable[Any], ids: Sequence[str]) -> np.ndarray
             f"'{name}' has a missing label, or one that is no number, for {bad.sum()} clips (first: "
             f"{ids[int(bad.argmax())]}). Remove those clips."
         )
-    outside = np.abs(labels) > 3
-    report(outside, ids, f"have a label outside −3…3, such as {labels[outside.argmax()]:g}, which is kept")
     return labels
 
 

@@ -58,15 +58,24 @@ class _Parts:
         return np.repeat(list(self._first), [count for _, count in self._first.values()])
 
 
-def _tokens(path: Path, rows: list[Any] | None) -> Frames | None:
+def _tokens(path: Path, rows: list[Any] | None) -> tuple[Frames, Masked] | tuple[None, None]:
+    """Returns the tokens, padded at the end, and where the file has them. MMSA-FET can pad at the start."""
     if rows is None:
-        return None
+        return None, None
     if len({np.shape(row) for row in rows}) > 1 or np.shape(rows[0])[:-1] != (3,):
         raise UserError(f"'text_bert' of {path} must be N×3×T: token numbers, mask and segments.")
-    numbers, mask, _ = np.stack(rows, axis=1).astype(np.int32)
-    if not np.isin(mask, (0, 1)).all() or (np.diff(mask) > 0).any():
-        raise UserError(f"The mask in 'text_bert' of {path} must be ones and then zeros.")
-    return Frames(numbers, mask.sum(axis=1, dtype=np.int32))
+    numbers, mask, _ = np.stack(rows, axis=1)
+    if not np.isin(mask, (0, 1)).all() or (np.count_nonzero(np.diff(mask), axis=1) > 1).any():
+        raise UserError(f"The mask in 'text_bert' of {path} must be ones, with zeros before or after them.")
+    starts, lengths = mask.argmax(axis=1), mask.sum(axis=1).astype(np.int32)
+    places = (starts[:, None] + np.arange(mask.shape[1])) % mask.shape[1]
+    return Frames(np.take_along_axis(numbers, places, 1).astype(np.int32), lengths), Masked(starts, lengths)
+
+
+def _videos(ids: np.ndarray) -> np.ndarray | None:
+    """MMSA's ids have the form `video$_$clip`."""
+    videos, separators, _ = np.char.partition(ids, "$_$").T
+    return videos if (separators != "").all() else None
 
 
 def read_clips(path: Path, request: Request) -> Clips:
@@ -76,7 +85,8 @@ def read_clips(path: Path, request: Request) -> Clips:
     text, *others = in_order(name.casefold() for name in request.modalities or ROLES)
     only_words = text not in parts.names and not {"raw_text", "text_bert"}.isdisjoint(parts.names)
     bert = request.bert or text in ("raw_text", "text_bert") or (only_words and not request.modalities)
-    tokens, transcripts = _tokens(path, parts.optional("text_bert")), parts.optional("raw_text")
+    # The mask gives the text's lengths, and those of whatever has the text's time axis.
+    (tokens, shared), transcripts = _tokens(path, parts.optional("text_bert")), parts.optional("raw_text")
     if bert and tokens is None and transcripts is None:
         raise UserError(f"BERT needs 'text_bert' or 'raw_text', and {path} has neither. Use its stored text.")
     numeric = others if bert else [text, *others]
@@ -87,13 +97,11 @@ def read_clips(path: Path, request: Request) -> Clips:
     label = request.label.casefold() or usual_label
     labels = sentiments(label, parts.take("label", label), ids.tolist()) if request.labelled else None
     lengths = {name: rows for name in features if (rows := parts.optional(f"{name}_lengths"))}
-    # The mask gives the text's lengths, and those of whatever has the text's time axis.
-    shared = None if tokens is None else Masked(tokens.lengths)
     if bert and tokens and any(len(clips[0]) != tokens.values.shape[1] for clips in features.values()):
         shared = None
     modalities, aligned = cleaned(features, lengths, shared, ids.tolist(), text)
     return Clips(
-        *(ids, modalities, aligned and not (bert and lengths), labels, split),
+        *(ids, modalities, aligned and not (bert and lengths), labels, split, _videos(ids)),
         transcripts=texts(transcripts) if bert and transcripts else None,
         tokens=tokens if bert else None,
     )

@@ -17,8 +17,9 @@ _Group = Mapping[str, Ragged]  # modalities that share their time axis
 
 
 class Masked(NamedTuple):
-    """Lengths from a mask, which says for certain that the real frames come first."""
+    """What a mask says for certain: where each clip's real frames start, and how many there are."""
 
+    starts: np.ndarray
     lengths: np.ndarray
 
 
@@ -64,7 +65,8 @@ def _real_frames(group: _Group, stored: Any, ids: Sequence[str]) -> tuple[np.nda
     if stored is None:
         return first, found
     if isinstance(stored, Masked):
-        return 0 * first, np.minimum(stored.lengths, steps)
+        starts = np.minimum(stored.starts, steps)
+        return starts, np.minimum(stored.lengths, steps - starts)
     lengths = np.asarray(stored).ravel()
     whole_numbers = lengths.dtype.kind in "iuf" and np.isin(lengths, range(2**16)).all()
     if not whole_numbers or lengths.shape != steps.shape:

@@ -13,7 +13,8 @@ from experiments.readers.tables import read_table
 from fit_jax.data.splits import Rule, Split, hold_out
 
 
-def _from_table(path: Path, videos: np.ndarray, encoding: str) -> np.ndarray:
+def _from_table(path: Path, videos: np.ndarray, encoding: str, rule: Rule) -> tuple[Split, str]:
+    """Clips of a video that the table lacks are in no part. The SDK has 66 such videos in CMU-MOSEI."""
     table = read_table(path, ("video_id", "video", "id"), encoding)
     video = table.first_of("split", "video_id", "video", "id")
     part = table.first_of("split", "mode", "split", "fold")
@@ -22,9 +23,17 @@ def _from_table(path: Path, videos: np.ndarray, encoding: str) -> np.ndarray:
     if counts.max() > 1:
         raise UserError(f"--split: {path} puts video {counts.idxmax()} in two parts. Keep it in one.")
     found = pd.Series(videos).map(parts.groupby(level=0).first())
-    if found.isna().any():
-        raise UserError(f"--split: {path} lacks video {videos[found.isna().argmax()]}. Add it.")
-    return found.to_numpy(str)
+    listed, left_out = np.flatnonzero(found.notna()), videos[found.isna()]
+    if not len(listed):
+        raise UserError(f"--split: {path} has none of the data's videos, such as {videos[0]}. Give its own.")
+    if len(left_out):
+        warnings.warn(
+            f"{len(left_out):,} clips of {len(set(left_out)):,} videos are not in {path.name}, and are left "
+            f"out (first: {left_out[0]}).",
+            stacklevel=1,
+        )
+    split, note = labelled.split(path.name, found[listed].to_numpy(str), np.zeros(len(listed)), rule)
+    return Split(*(listed[rows] for rows in split)), note
 
 
 def split_clips(clips: Clips, flag: str, rule: Rule = hold_out, encoding: str = "utf-8") -> tuple[Split, str]:
@@ -33,7 +42,7 @@ def split_clips(clips: Clips, flag: str, rule: Rule = hold_out, encoding: str = 
     if Path(flag).is_file():
         if clips.videos is None:
             raise UserError("--split: a table splits videos, and this data names none. Use its own split.")
-        return labelled.split(Path(flag).name, _from_table(Path(flag), clips.videos, encoding), none, rule)
+        return _from_table(Path(flag), clips.videos, encoding, rule)
     if flag and clips.split is None:
         raise UserError(f"--split: {flag} does not exist. Give a table of video_id and mode, or omit it.")
     if clips.split is not None:

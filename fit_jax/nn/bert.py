@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import importlib.util
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
@@ -62,25 +63,72 @@ class Architecture:
         )
 
 
-def encode(sizes: Architecture, weights: Tree, tokens: Frames, random: Array | None = None) -> Frames:
-    """Encodes B×T token numbers. Nothing attends to padding, whose rows of the output are not zero."""
-    rate, visible = sizes.hidden_dropout_prob, tokens.mask[:, None, None, :, 0]
+def _normalised(sizes: Architecture, x: Array, scale: Tree) -> Array:
+    return standardised(x, sizes.layer_norm_eps) * scale["weight"] + scale["bias"]
 
-    def norm(x: Array, scale: Tree) -> Array:
-        return standardised(x, sizes.layer_norm_eps) * scale["weight"] + scale["bias"]
+
+def embed(sizes: Architecture, weights: Tree, tokens: Frames, key: Array | None = None) -> Frames:
+    """Converts B×T token numbers to the input of the first layer. With a `key`, it applies dropout."""
+    x = jnp.asarray(weights["words"])[tokens.values] + weights["positions"][: tokens.values.shape[1]]
+    return Frames(
+        drop(_normalised(sizes, x, weights["norm"]), sizes.hidden_dropout_prob, key), tokens.lengths
+    )
+
+
+def apply_layers(
+    sizes: Architecture,
+    weights: Tree,
+    states: Frames,
+    keys: Array | None = None,
+    *,
+    skip_padding: bool = False,
+    capacity: int | None = None,
+) -> Frames:
+    """Passes B×T×D states through a stack of layers. Nothing attends to padding.
+
+    Args:
+        sizes: The architecture.
+        weights: The weights of any number of consecutive layers, stacked.
+        states: The input of the first of those layers.
+        keys: Three dropout keys for each layer, in training.
+        skip_padding: Returns zeros for the padding, which lets a CPU leave it out of the products.
+        capacity: With `skip_padding`, a bound on the number of real tokens in the batch. They are then packed
+            into that many rows, so that no device computes the padding.
+    """
+    rate, (count, steps, width) = sizes.hidden_dropout_prob, states.values.shape
+    visible, real = states.mask[:, None, None, :, 0], states.mask.ravel()
+    rows: Any = jnp.flatnonzero(real, size=capacity) if capacity else slice(None)
+    places: Any = jnp.clip(jnp.cumsum(real) - 1, 0) if capacity else slice(None)
+    needed = real if skip_padding and not capacity else None
+
+    def packed(x: Array) -> Array:
+        return x.reshape(-1, width)[rows]
+
+    def padded(x: Array) -> Array:
+        return x[places].reshape(count, steps, width)
 
     def layer(x: Array, own: Tree) -> tuple[Array, None]:
         w, noise = own[0], [None] * 3 if own[1] is None else own[1]
-        query, key, value, out, up, down = (Affine(w[n]["weight"], w[n]["bias"]) for n in [*_LAYERS][:6])
+        query, key, value, out, up, down = (
+            functools.partial(Affine(w[name]["weight"], w[name]["bias"]), real=needed)
+            for name in [*_LAYERS][:6]
+        )
+        projected = padded(query(x)), padded(key(x)), padded(value(x))
         heads, attention_rate = sizes.num_attention_heads, sizes.attention_probs_dropout_prob
-        mixed = attend(query(x), key(x), value(x), heads, visible, attention_rate, noise[0])
-        x = norm(x + drop(out(mixed), rate, noise[1]), w["first_norm"])
-        return norm(x + drop(down(nn.gelu(up(x), approximate=False)), rate, noise[2]), w["second_norm"]), None
+        mixed = packed(attend(*projected, heads, visible, attention_rate, noise[0]))
+        x = _normalised(sizes, x + drop(out(mixed), rate, noise[1]), w["first_norm"])
+        x += drop(down(nn.gelu(up(x), approximate=False)), rate, noise[2])
+        return _normalised(sizes, x, w["second_norm"]), None
 
-    x = jnp.asarray(weights["words"])[tokens.values] + weights["positions"][: tokens.values.shape[1]]
-    x = drop(norm(x, weights["norm"]), rate, None if random is None else random[0, 0])
-    layers = weights["layers"], None if random is None else random[1:]
-    return Frames(jax.lax.scan(jax.checkpoint(layer, prevent_cse=False), x, layers)[0], tokens.lengths)
+    # Packed activations are small enough to keep. Padded ones are computed again for the gradient.
+    step = layer if capacity else jax.checkpoint(layer, prevent_cse=False)
+    x = padded(jax.lax.scan(step, packed(states.values), (weights, keys))[0])
+    return Frames(jnp.where(states.mask, x, 0) if skip_padding else x, states.lengths)
+
+
+def encode(sizes: Architecture, weights: Tree, tokens: Frames) -> Frames:
+    """Returns the last layer for B×T token numbers. The rows of the padding are not zero."""
+    return apply_layers(sizes, weights["layers"], embed(sizes, weights, tokens))
 
 
 @dataclass(frozen=True)
@@ -107,6 +155,24 @@ class Pretrained:
         from huggingface_hub import hf_hub_download
 
         return cls([Path(hf_hub_download(name, file)) for file in FILES][-1].parent)
+
+    @classmethod
+    def load(cls, name: str) -> "Pretrained":
+        """Finds the model and reads its files. The message of its `ValueError` lacks only a subject."""
+        if not all(map(importlib.util.find_spec, ("huggingface_hub", "safetensors", "tokenizers"))):
+            raise ValueError(
+                "needs the `bert` extra for its encoder: run `pip install '.[bert]'` in a clone."
+            )
+        try:
+            bert = cls.find(name)
+            bert.tokenise([""], 2), bert.weights
+        except Exception as error:  # The Hub's client and both Rust readers raise types of their own.
+            reason = str(error).strip().partition("\n")[0]
+            raise ValueError(
+                f"needs the encoder '{name}', which cannot be loaded ({reason}). Give a BERT's name on the "
+                f"Hugging Face Hub, or a folder with {', '.join(FILES)}."
+            ) from error
+        return bert
 
     @functools.cached_property
     def digest(self) -> str:

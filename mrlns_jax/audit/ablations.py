@@ -29,12 +29,12 @@ _QUANTILES = {"delta_min": 0, "delta_p05": 0.05, "delta_median": 0.5, "delta_p95
 
 @compiled
 def _means(inputs: list[Modality]) -> Tree:
-    """Returns the mean of each sample's real frames, and that of its padding."""
+    """Returns the mean of each sample's real frames, that of its padding, and its length."""
 
     def padding(x: Frames) -> jax.Array:
         return pooled(Frames(x.values[:, ::-1], x.values.shape[1] - x.lengths))
 
-    return [(pooled(x), padding(x) if isinstance(x, Frames) else x) for x in inputs]
+    return [(pooled(x), padding(x), x.lengths) if isinstance(x, Frames) else pooled(x) for x in inputs]
 
 
 def _overall_means(model: Predictor, weights: Weights, data: Dataset, rows: np.ndarray) -> Tree:
@@ -50,11 +50,15 @@ def _overall_means(model: Predictor, weights: Weights, data: Dataset, rows: np.n
 
 @compiled
 def _blank(inputs: list[Modality], means: Tree) -> list[Modality]:
+    """Replaces every sample by the mean. A sequence gets the mean length, as its own may tell the label."""
+
+    def sequence(x: Frames, real: jax.Array, padding: jax.Array, length: jax.Array) -> Frames:
+        x = x._replace(lengths=jnp.full_like(x.lengths, jnp.round(length)))
+        return x._replace(values=jnp.where(x.mask, real, padding))
+
     return [
-        Frames(jnp.where(x.mask, real, padding), x.lengths)
-        if isinstance(x, Frames)
-        else 0 * x + real.reshape(x.shape[1:])
-        for x, (real, padding) in zip(inputs, means, strict=True)
+        sequence(x, *mean) if isinstance(x, Frames) else 0 * x + mean.reshape(x.shape[1:])
+        for x, mean in zip(inputs, means, strict=True)
     ]
 
 

@@ -86,8 +86,8 @@ class DMD(Backbone):
     """
 
     corpus: Annotated[
-        Literal["auto", "mosi", "mosei"],
-        "Chooses DMD's sizes and the paper's table. 'auto' is mosei for over 10,000 sentiment clips.",
+        Literal["auto", "mosi", "mosei", "sims"],
+        "Chooses the sentiment metrics, the paper's table and DMD's sizes. 'auto' counts the file's clips.",
     ] = "auto"
     representation_weight: Annotated[
         float, "The weight of the distillation term that DMD's release has and its paper lacks."

@@ -111,11 +111,11 @@ def _joined(batches: Sequence[Inputs]) -> Inputs:
     return jax.tree.map(lambda *arrays: jnp.concatenate(arrays), *map(list, batches))
 
 
-def _with_rate_factors(optimizer: Any, model: Baseline) -> optax.GradientTransformation:
-    """Gives each layer its own learning rate, by scaling Adam's updates."""
+def _with_rate_factors(optimizer: Any, factor: Callable[[str, str], Any]) -> optax.GradientTransformation:
+    """Scales Adam's updates by a `factor` of each layer's part and name, which gives it its own rate."""
 
     def scaled(path: Any, update: Array) -> Array:
-        return model.rate_factor(path[0].key, path[1].key) * update
+        return factor(path[0].key, path[1].key) * update
 
     return optax.chain(optimizer, optax.stateless(lambda tree, _: jax.tree.map_with_path(scaled, tree)))
 
@@ -130,6 +130,9 @@ class Network(Configurable):
 
     input_dropout: Annotated[float, "The share of input features dropped in training.", "[0, 1)"] = 0.0
     learning_rate: LearningRate = None
+    bert_learning_rate: Annotated[
+        float | None, "The rate of a fine-tuned BERT. 'auto' is the model's own rate.", "(0, inf)"
+    ] = None
     weight_decay: WeightDecay = None
     accumulate: Annotated[int | None, "The batches summed for one update. 'auto' is each model's own."] = None
     average: Annotated[int, "Scores and keeps the weights' running average over about this many steps."] = 1
@@ -151,7 +154,10 @@ class Network(Configurable):
 
     def settings(self) -> dict[str, Any]:
         parts = [type(part).settings(part) for part in (self.model, *self._terms)]
-        return super().settings() | {name: value for part in parts for name, value in part.items()}
+        settings = super().settings() | {name: value for part in parts for name, value in part.items()}
+        if not self._text_encoder:
+            del settings["bert_learning_rate"]
+        return settings
 
     def init(self, key: Array, batch: Tree, *, rows: int = 0) -> Weights:
         run = _Pass(None, key)
@@ -203,9 +209,17 @@ class Network(Configurable):
             return batch.get("weight", 1) * prediction_loss(outputs, batch["label"], self.target.task)
 
         optimizer = self.recipe.optimizer()
-        if isinstance(self.model, Baseline) and type(self.model).rate_factor is not Baseline.rate_factor:
-            optimizer = _with_rate_factors(optimizer, self.model)
+        own_rates = (
+            isinstance(self.model, Baseline) and type(self.model).rate_factor is not Baseline.rate_factor
+        )
+        if own_rates or (self._text_encoder and self.bert_learning_rate is not None):
+            optimizer = _with_rate_factors(optimizer, self._rate_factor)
         return Method(functools.partial(self.init, rows=rows), loss, optimizer, validate)
+
+    def _rate_factor(self, part: str, layer: str) -> Any:
+        if part == "text" and self.bert_learning_rate is not None:
+            return self.bert_learning_rate / self.recipe.learning_rate
+        return self.model.rate_factor(part, layer) if isinstance(self.model, Baseline) else 1.0
 
     def _batch_terms(self, run: _Pass, inputs: Inputs, batch: Tree, rows: int) -> dict[str, Array]:
         if not (self.needs_rows and rows):

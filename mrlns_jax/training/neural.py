@@ -16,6 +16,7 @@ from fit_jax.settings import declared
 from mrlns_jax.backbones.mlp import Encoded
 from mrlns_jax.methods import BACKBONES, METHODS, network, setting_owners
 from mrlns_jax.migrations.weights import upgraded
+from mrlns_jax.networks.bert import bucketed_batches
 from mrlns_jax.training.model import Network, averaged, exported
 from mrlns_jax.training.predictor import Predictor, Problem
 from mrlns_jax.training.recipe import Recipe
@@ -127,7 +128,11 @@ class Neural(Predictor):
 
     def runs(self, trial: Trial) -> list[Run]:
         (train, valid, _), traced = trial.data.split, {**trial.traced, "span": self.problem.target.span}
-        batches = _weighted_batches(train, trial.data.weights, self._recipe.batch_size, trial.seed)
+        size, bert = self._recipe.batch_size, self.problem.bert
+        if bert and bert.training_lengths:
+            batches = bucketed_batches(train, trial.data.values[0].lengths, size, trial.seed)
+        else:
+            batches = _weighted_batches(train, trial.data.weights, size, trial.seed)
         return [Run(trial.name, trial.seed, batches, traced, valid if len(valid) else None)]
 
     def method(self, *, rows: int = 0, **traced: Any) -> Method:

@@ -11,8 +11,9 @@ import numpy as np
 from fit_jax.data.dataset import Dataset
 from fit_jax.frames import Modality
 from fit_jax.model import Model, Tree, Weights
+from fit_jax.nn.bert import Architecture
 from mrlns_jax.backbones.base import Backbone
-from mrlns_jax.networks.bert import Architecture, Bert
+from mrlns_jax.networks.bert import Bert
 from mrlns_jax.target import Target
 from sweep_jax.blocks import by_blocks, take
 from sweep_jax.devices import block_scale
@@ -36,14 +37,17 @@ class Problem:
 
     def described(self) -> dict[str, Any]:
         own_code = self.backbone is not None or self.network is not None
-        bert = self.bert and asdict(self.bert.sizes)
-        return {"target": asdict(self.target), "modalities": self.modalities, "own": own_code, "bert": bert}
+        found = {"target": asdict(self.target), "modalities": self.modalities, "own": own_code, "bert": None}
+        if self.bert:
+            tuning = {"layers": self.bert.layers, "skips_padding": self.bert.skips_padding}
+            found |= {"bert": asdict(self.bert.sizes), "tuning": tuning}
+        return found
 
     @classmethod
     def restored(cls, saved: Mapping[str, Any], path: str | Path, **own_code: Any) -> Self:
         if saved["own"] and all(code is None for code in own_code.values()):
             raise ValueError(f"{path} was trained on a network of your own. Give that to `load` again.")
-        bert = saved["bert"] and Bert(Architecture(**saved["bert"]))
+        bert = saved["bert"] and Bert(Architecture(**saved["bert"]), **saved.get("tuning", {}))
         return cls(Target(**saved["target"]), tuple(saved["modalities"]), bert=bert, **own_code)
 
 

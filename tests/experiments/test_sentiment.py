@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 
 from mrlns_jax import Frames, MRLNSRegressor, sentiment_metrics
+from mrlns_jax.audit.ablations import ablations
 
 RUN = "mrlns --experiment=sentiment --seeds=1 --epochs=1 --hidden=8"
 MODALITIES = ("text", "audio", "vision")
@@ -56,7 +57,7 @@ def planted():
 @pytest.mark.slow
 def test_an_mmsa_pickle_becomes_a_table_with_paired_intervals(layout, real_clips, shell):
     save("d.pkl", mmsa_layout(real_clips, layout == "aligned"))
-    shell(RUN + " --data=d.pkl --seeds=2 --methods=net,lmf,linear")
+    shell(RUN + " --data=d.pkl --seeds=2 --methods=net,lmf,linear --corpus=mosi")
     assert f"Table 3: CMU-MOSI, {layout}" in shell.out
     assert ("(published 0.764†)" in shell.out) == (layout == "aligned")
     assert "| net − lmf " in shell.out
@@ -72,7 +73,9 @@ def test_an_mmsa_pickle_becomes_a_table_with_paired_intervals(layout, real_clips
 def test_the_paper_preset_gives_the_papers_table(layout, flags, real_clips, shell):
     """Training has fewer batches than one of DMD's accumulation groups."""
     save("d.pkl", mmsa_layout(real_clips, layout == "aligned", slice(0, 229, 6)))
-    shell(f"mrlns --experiment=sentiment --data=d.pkl --preset=paper --seeds=2 --epochs=1 {flags}")
+    shell(
+        f"mrlns --experiment=sentiment --data=d.pkl --preset=paper --corpus=mosi --seeds=2 --epochs=1 {flags}"
+    )
     published = {
         "aligned": (8 * 3, "0.798", "mrlns − pns"),
         "unaligned": (3 * 3, "0.797", "Pseudo-aligned: raven, mctn"),
@@ -117,6 +120,23 @@ def test_the_audit_finds_the_planted_modality_and_the_export_predicts_what_was_s
     np.testing.assert_allclose(in_python, written.prediction, atol=1e-5)
 
 
+def test_a_removed_sequence_loses_its_length(shell):
+    """Every frame of the audio is the same, so only its length tells the label."""
+    good = np.arange(120) % 2 == 0
+    audio = (np.arange(6) < np.where(good, 6, 2)[:, None])[..., None] * np.ones(3)
+    noise = np.random.default_rng(0).normal(size=(120, 2))
+    split = np.repeat(["train", "valid", "test"], 40)
+    np.savez("d.npz", text=noise, audio=audio, label=4.0 * good - 2, split=split)
+    shell(f"{RUN} --data=d.npz --modalities=text,audio --nostandardise --methods=linear")
+    fitted = MRLNSRegressor.load("run/models/linear.npz")._fitted
+    fitted.model.predict = lambda weights, block: block[1].lengths - 4.0
+    data = fitted.encode({"text": noise, "audio": audio})
+    errors = ablations(
+        fitted, data, np.arange(120), lambda outputs: np.abs(outputs - (4.0 * good - 2)).mean()
+    )
+    assert (errors["all"], errors["removed"], errors["alone"]) == (0, [0, 2], [2, 0])
+
+
 def test_a_model_refuses_a_file_of_other_widths_and_takes_other_lengths(planted, shell):
     save("d.pkl", planted)
     shell(RUN + " --data=d.pkl --methods=linear")("mrlns --mode=predict --data=d.pkl --output=a.csv")
@@ -139,21 +159,6 @@ def test_a_modality_that_is_all_zero_is_reported_and_trains(planted, shell):
     assert means.mae == means.mae_removed_3
 
 
-@pytest.mark.parametrize("flags", ["--methods=net,linear", "--methods=net --fine_tune"])
-@pytest.mark.slow
-def test_sentiment_is_learned_from_transcripts(flags, tiny_bert, shell, monkeypatch):
-    good = np.arange(120) % 2 == 0
-    text = np.where(good, "a good film", "a bad film.")
-    np.savez("d.npz", raw_text=text, label=4.0 * good - 2, split=np.repeat(["train", "valid", "test"], 40))
-    command = f"{RUN} --data=d.npz --modalities=raw_text --bert={tiny_bert} --max_words=8"
-    command += " --epochs=60 --learning_rate=0.01"
-    assert shell(f"{command} {flags}").means()["net", "acc2"] == 1
-    assert any("/text/" in name for name in np.load("run/models/net.npz")) == ("fine_tune" in flags)
-    monkeypatch.setattr("experiments.mrlns.text.encode", None)  # Frozen vectors now come from the cache.
-    shell("mrlns --mode=predict --data=d.npz --output=out.npz")
-    assert ((np.load("out.npz")["prediction"] > 0) == good).all()
-
-
 @pytest.mark.parametrize(
     ("flags", "words"),
     [
@@ -161,6 +166,10 @@ def test_sentiment_is_learned_from_transcripts(flags, tiny_bert, shell, monkeypa
         ("--modalities=text,adio", ["lacks 'adio'", "Did you mean audio"]),
         ("--text=bert", ["'text_bert' or 'raw_text'"]),
         ("--fine_tune", ["linear cannot train BERT"]),
+        ("--fine_tune_layers=2", ["linear cannot train BERT"]),
+        ("--label_range=1,-1", ["--label_range", "lowest label and then the highest"]),
+        ("--label_range=3", ["--label_range", "as in -1,1"]),
+        ("--corpus=mosi --corpus_name=Mine", ["--corpus_name", "Leave one out"]),
         ("--split=mine", ["its own split"]),
     ],
 )

@@ -14,10 +14,10 @@ from hypothesis.extra import numpy as hnp
 from experiments.harness.errors import UserError
 from experiments.mrlns.text import with_tokens
 from experiments.readers import clips_npz, clips_pickle, csd
-from experiments.readers.clips import Request
+from experiments.readers.clips import Clips, Request
 from experiments.readers.pickles import read_pickle
 from experiments.readers.video_split import split_clips
-from mrlns_jax.networks.bert import Pretrained
+from fit_jax.nn.bert import Pretrained
 
 LENGTHS = np.array([2, 4, 3])
 MASK = np.arange(4) < LENGTHS[:, None]
@@ -76,6 +76,37 @@ def test_mmsas_mask_gives_the_lengths_and_berts_padding_is_kept(from_pickle):
     assert [x.lengths.tolist() for x in clips.modalities.values()] == [LENGTHS.tolist()] * 3
 
 
+@pytest.mark.filterwarnings("error")
+def test_mmsa_fets_padding_at_the_start_gives_the_same_clips_and_tokens(from_pickle):
+    mask = MASK[:, ::-1]
+    tokens = np.stack([[[0, 0, 2, 3], [2, 4, 5, 3], [0, 2, 6, 3]], mask, 0 * mask], axis=1)
+    arrays = LEFT | {"text_bert": tokens, "regression_labels": LABELS, "id": ["a$_$1", "a$_$2", "b$_$1"]}
+    assert_clean(from_pickle(arrays))
+    clips = from_pickle(arrays, bert=True)
+    assert clips.tokens.values.tolist() == [[2, 3, 0, 0], [2, 4, 5, 3], [2, 6, 3, 0]]
+    assert clips.tokens.lengths.tolist() == LENGTHS.tolist()
+    np.testing.assert_array_equal(clips.modalities["vision"].values, RIGHT["vision"])
+    assert clips.videos.tolist() == ["a", "a", "b"]
+    tokens[1, 1, 1] = 0
+    with pytest.raises(UserError, match="must be ones, with zeros before or after them"):
+        from_pickle(arrays)
+
+
+def test_stored_tokens_are_checked_against_the_transcripts(from_pickle, tiny_bert):
+    bert, texts = Pretrained(tiny_bert), ["", "A FILM", "Good"]
+
+    def read(numbers, **more):
+        arrays = RIGHT | {"text_bert": np.stack([numbers, MASK, 0 * MASK], axis=1), "labels": LABELS}
+        return with_tokens(from_pickle(arrays | more, bert=True), bert, 4).tokens.values.tolist()
+
+    own, others = [[2, 3, 0, 0], [2, 9, 6, 3], [2, 4, 3, 0]], [[2, 3, 0, 0], [2, 5, 6, 3], [2, 7, 3, 0]]
+    assert read(own, raw_text=texts) == read(own) == own
+    with pytest.raises(UserError, match=r"only 33% of the tokens .* the BERT that the file was made with"):
+        read(others, raw_text=texts)
+    with pytest.raises(UserError, match=r"do not start with this BERT's \[CLS\]"):
+        read(np.array(own) + 1)
+
+
 def test_stored_lengths_that_presume_the_wrong_side_are_overruled(from_pickle):
     audio = np.pad(LEFT["audio"], ((0, 0), (5, 0), (0, 0)))
     with pytest.warns(UserWarning, match="3 of 3 clips have frames of 'audio' beyond their stored length"):
@@ -88,9 +119,8 @@ def test_dirt_is_zeroed_counted_and_named_by_ids_that_were_bytes(from_pickle):
     audio, ids = RIGHT["audio"].astype(float), np.array([[b"vid", b"%d.0" % i, b"9"] for i in range(3)])
     audio[1, :3, 0] = -np.inf, np.nan, 1e300
     with pytest.warns(UserWarning) as caught:
-        clips = from_pickle(RIGHT | {"audio": audio, "labels": [1, 2, 5], "id": ids})
+        clips = from_pickle(RIGHT | {"audio": audio, "labels": LABELS, "id": ids})
     assert [str(warning.message) for warning in caught] == [
-        "1 of 3 clips have a label outside −3…3, such as 5, which is kept (first: vid_2.0_9).",
         "1 of 3 clips hold 3 NaN or infinite values of 'audio', which were set to 0 (first: vid_1.0_9).",
     ]
     np.testing.assert_array_equal(
@@ -230,9 +260,19 @@ def test_a_csd_of_mixed_widths_an_ambiguous_one_and_a_damaged_one_are_named(sdk,
 def test_videos_are_split_by_a_table(sdk, tmp_path):
     (table := tmp_path / "split.csv").write_text("Video_ID;Mode\nc;Train\nc;train\na;test\nb;val\n")
     assert [rows.tolist() for rows in split_clips(sdk(), str(table))[0]] == [[4, 5], [2, 3], [0, 1]]
-    table.write_text("video_id,mode\na,train\nb,test\n")
-    with pytest.raises(UserError, match="lacks video c"):
+    table.write_text("video_id,mode\nx,train\ny,test\n")
+    with pytest.raises(UserError, match="none of the data's videos, such as a"):
         split_clips(sdk(), str(table))
+
+
+def test_videos_in_no_fold_are_left_out_and_counted(tmp_path):
+    videos = np.array([*"axxbyc"])
+    (table := tmp_path / "label.csv").write_text("video_id,mode\na,test\nb,valid\nc,train\n")
+    with pytest.warns(
+        UserWarning, match=r"3 clips of 2 videos are not in label.csv, and are left out .first: x"
+    ):
+        split, _ = split_clips(Clips(np.arange(6), {}, False, videos=videos), str(table))
+    assert [rows.tolist() for rows in split] == [[5], [3], [0]]
 
 
 def test_the_real_sdk_files_give_mosis_clips_labels_words_and_split(real_data, tmp_path):

@@ -3,9 +3,13 @@
 import jax
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
+from fit_jax.nn.bert import Pretrained, apply_layers, embed, encode
 from mrlns_jax import Frames
-from mrlns_jax.networks.bert import Bert, Pretrained, encode
+from mrlns_jax.networks.bert import Bert, bucketed_batches, most_tokens
+from mrlns_jax.transcripts import frozen_states
 
 TEXTS = ["Ungood film.", "a  bad bad bad bad bad film", ""]
 
@@ -27,6 +31,50 @@ def test_padding_changes_nothing_and_fine_tuning_starts_from_the_files_weights(t
     np.testing.assert_allclose(
         jax.jit(module.init_with_output)(jax.random.key(0), tokens)[0].values, padded, atol=1e-5
     )
+
+
+@pytest.mark.parametrize("layers", [1, 2])
+def test_the_top_layers_on_the_frozen_ones_give_the_whole_bert(layers, tiny_bert):
+    bert = Pretrained(tiny_bert)
+    tokens = bert.tokenise(TEXTS, 9)[0]
+    module = Bert(bert.sizes, bert, layers, skips_padding=True)
+    found, weights = jax.jit(module.init_with_output)(jax.random.key(0), frozen_states(bert, tokens, layers))
+    expected = encode(bert.sizes, bert.weights, tokens).values * tokens.mask
+    np.testing.assert_allclose(found.values, expected, atol=1e-5)
+    assert {len(leaf) for leaf in jax.tree.leaves(weights)} == {layers}
+
+
+@pytest.mark.parametrize("spare_rows", [0, 3])
+def test_packed_tokens_give_the_outputs_and_gradients_of_padded_ones(spare_rows, tiny_bert):
+    bert = Pretrained(tiny_bert)
+    tokens = bert.tokenise(TEXTS, 9)[0]
+
+    def loss(weights, capacity):
+        states = embed(bert.sizes, weights, tokens)
+        outputs = apply_layers(bert.sizes, weights["layers"], states, skip_padding=True, capacity=capacity)
+        return (outputs.values * np.arange(9 * 8).reshape(9, 8) / 72).sum(), outputs.values
+
+    gradient = jax.jit(jax.grad(loss, has_aux=True), static_argnums=1)
+    padded, packed = (gradient(bert.weights, size) for size in (None, int(tokens.lengths.sum()) + spare_rows))
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-4), packed, padded)
+    assert np.abs(padded[0]["words"]).max() > 0.1
+
+
+def test_buckets_by_hand():
+    lengths = np.array([9, 2, 50, 3, 8, 7])
+    assert most_tokens(lengths, 2) == 7 + 50
+    batches = bucketed_batches(np.arange(6), lengths, 2, seed=0)
+    assert [sorted(place) for place in lengths[batches(0)].T.tolist()] == [[2, 3, 7], [8, 9, 50]]
+    assert len({batches(epoch).tobytes() for epoch in range(5)}) > 1
+
+
+@given(st.lists(st.integers(2, 50), min_size=2, max_size=80), st.integers(1, 20), st.integers(0, 9))
+def test_bucketed_batches_visit_every_row_and_fit_their_capacity(lengths, size, seed):
+    lengths, rows = np.array(lengths), np.arange(1, len(lengths))
+    batches = bucketed_batches(rows, lengths, size, seed)(seed)
+    assert set(batches.flat) == set(rows)
+    assert batches.shape == (-(-len(rows) // size), min(size, len(rows)))
+    assert lengths[batches].sum(axis=1).max() <= most_tokens(lengths[rows], batches.shape[1])
 
 
 @pytest.mark.slow

@@ -1,7 +1,6 @@
 """Columns of free text, through a pretrained encoder."""
 
 import functools
-import importlib.util
 import warnings
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Self
@@ -28,20 +27,9 @@ _embeddings: dict[tuple[str, str], np.ndarray] = {}
 
 @functools.lru_cache(maxsize=2)
 def _found(name: str) -> "Pretrained":
-    from fit_jax.nn.bert import FILES, Pretrained
+    from fit_jax.nn.bert import Pretrained
 
-    if not all(map(importlib.util.find_spec, ("huggingface_hub", "safetensors", "tokenizers"))):
-        raise ValueError("needs the `bert` extra for its encoder: run `pip install '.[bert]'` in a clone.")
-    try:
-        bert = Pretrained.find(name)
-        bert.tokenise([""], 2), bert.weights
-    except Exception as error:  # The Hub's client and both Rust readers raise types of their own.
-        reason = str(error).strip().partition("\n")[0]
-        raise ValueError(
-            f"needs the encoder '{name}', which cannot be loaded ({reason}). Give a BERT's name on the "
-            f"Hugging Face Hub, or a folder with {', '.join(FILES)}."
-        ) from error
-    return bert
+    return Pretrained.load(name)
 
 
 def embedded(bert: "Pretrained", texts: list[str]) -> np.ndarray:
