@@ -12,8 +12,8 @@ MOST_ROWS = 5000
 
 
 def _balanced_accuracy(codes: np.ndarray, labels: np.ndarray, together: np.ndarray | None = None) -> float:
-    guess = scores.probed(codes, labels, 0, together)
-    return recall_score(labels, guess, labels=np.unique(labels), average="macro")
+    predicted = scores.probed(codes, labels, 0, together)
+    return recall_score(labels, predicted, labels=np.unique(labels), average="macro")
 
 
 def _of_groups(codes: Mapping[str, np.ndarray], groups: np.ndarray) -> dict[str, dict[str, float]]:

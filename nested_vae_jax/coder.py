@@ -1,4 +1,4 @@
-"""What every method offers once it is fitted, whether the engine or scikit-learn fits it."""
+"""The interface of every NestedVAE method, whether the engine trains it or it has a closed form."""
 
 from abc import abstractmethod
 from dataclasses import dataclass, field
@@ -22,7 +22,11 @@ _FOUND_PAIRS = 2500  # in an epoch, at most
 
 @dataclass(frozen=True)
 class Problem:
-    """One input's shape, the count of groups and of an epoch's pairs, and the user's own modules, if any."""
+    """What a method must know about the data to build its networks.
+
+    That is the shape of one input, its likelihood, the number of groups, the number of pairs in an epoch, and
+    any networks of the user's own.
+    """
 
     shape: tuple[int, ...]
     likelihood: Likelihood
@@ -76,7 +80,11 @@ class Coder(Model):
             raise ValueError(f"All {len(train)} sample(s) of '{name}' are equal, so nothing can be learned.")
 
     def attributes(self, weights: Weights, trial: Trial) -> dict[str, Any]:
-        """Returns `threshold_`: that of held-out pairs, or else one between training and shuffled pairs."""
+        """Returns the estimator's `threshold_`.
+
+        It is the one that held-out pairs chose, if any. Otherwise it separates the distances within training
+        pairs from those within shuffled pairs.
+        """
         if "threshold" in (fitted := weights[1].get("read_out", weights[1])):
             return {"threshold_": float(fitted["threshold"])}
         data = trial.data

@@ -1,4 +1,4 @@
-"""The leading principal components of the inputs, on which the twins and the search for pairs work."""
+"""The leading principal components of the inputs, for the linear twin and the search for pairs."""
 
 import numpy as np
 
@@ -15,12 +15,12 @@ def _flat(x: np.ndarray) -> np.ndarray:
 
 
 def some(rows: np.ndarray, most: int, seed: int = 0) -> np.ndarray:
-    """Returns a sorted sample of the rows, or all if they are no more than `most`."""
+    """Returns a sorted random sample of at most `most` of the rows."""
     return np.sort(np.random.default_rng(seed).permutation(rows)[:most])
 
 
 def fit_components(x: np.ndarray, rows: np.ndarray, count: int) -> Tree:
-    """Returns the `mean` and up to `count` `axes`, from a sample of the rows that bounds the memory."""
+    """Fits a PCA with up to `count` axes. It samples the rows, to bound the memory."""
     from sklearn.utils.extmath import randomized_svd  # --help should not wait for it.
 
     flat = _flat(x[some(rows, max(_MOST_VALUES // x[:1].size, _FEWEST_ROWS))]).astype(float)

@@ -1,4 +1,4 @@
-"""The training aids that `nested_vae_plus` and its control, `contrastive`, both get."""
+"""The augmentation, scaling and optimiser that `nested_vae_plus` and `contrastive` share."""
 
 from typing import Annotated, Any
 
@@ -17,13 +17,13 @@ _LARGE_GROUP = 1000  # rows. Larger groups are hard to memorise, and there shift
 
 
 def drop_inputs(key: Array, x: Array, rate: ArrayLike) -> Array:
-    """Drops values of pairs (2×B×…) to the batch's mean. Each input keeps its expected value."""
+    """Applies dropout to pairs (2×B×…) around the batch's mean, keeping each input's expected value."""
     centre = x.mean(axis=(0, 1))
     return centre + drop(x - centre, rate, key, coarse=True)
 
 
 def shift_images(key: Array, images: Array, most: int) -> Array:
-    """Moves each of N images by up to `most` pixels along both axes. Its edges fill the gap."""
+    """Shifts each of N images by up to `most` pixels along both axes, and repeats its edge pixels."""
     channels = images.ndim - 3
     padded = jnp.pad(images, [(0, 0), (most, most), (most, most)] + [(0, 0)] * channels, "edge")
     corners = jax.random.randint(key, (len(images), 2), 0, 2 * most + 1)
@@ -33,10 +33,10 @@ def shift_images(key: Array, images: Array, most: int) -> Array:
 
 
 class Denoising(Network):
-    """The encoder reads inputs with values dropped and images shifted, on a standard scale.
+    """A method whose encoder trains on standardised inputs with dropout and, for images, random shifts.
 
-    The scale is one running mean and one deviation for all of an input's values. AdamW's rate falls along a
-    cosine.
+    All features of an input share one running mean and one standard deviation. The optimiser is AdamW, with a
+    cosine decay of the learning rate.
     """
 
     image_shift: Annotated[
@@ -50,7 +50,7 @@ class Denoising(Network):
         return {name: value for name, value in super().settings().items() if name not in idle}
 
     def recipe(self) -> dict[str, Any]:
-        """A recipe from before images were shifted lacks `shift`, and keeps them still."""
+        """Adds the size of the image shifts. An older saved recipe has no `shift`, and gets none."""
         if self.config.get("recipe") is not None or len(self.problem.shape) == 1:
             return super().recipe()
         scarce = self.problem.pairs <= _LARGE_GROUP * self.problem.groups

@@ -1,4 +1,4 @@
-"""Sets pairs aside, and judges a code by them. A model that has memorised its pairs cannot fool these."""
+"""Holds some pairs out of training and scores a code on them, so that memorising pairs gains nothing."""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -14,11 +14,17 @@ _MOST_ROWS, _MOST_PAIRS = 500, 1000
 _FEWEST_PAIRS = 5
 _MANY_GROUPS, _SMALL_GROUP = 12, 50
 _MOST_CORRELATION = 0.9999
-_SPARE = 0.25  # the least scale of a coordinate, which a group that was never paired may need
+_MIN_SCALE = 0.25  # No coordinate is scaled to zero, since a group that was never paired may need it.
 
 
 class HeldOut(NamedTuple):
-    """2×Q `pairs`, as places in the sorted `rows`, and the Q×Q mask of crossed pairs whose groups differ."""
+    """The held-out pairs.
+
+    Attributes:
+        rows: The sorted numbers of the held-out rows.
+        pairs: The Q pairs, as a 2×Q array of indices into `rows`.
+        unrelated: A Q×Q mask that is true where pair i's first member and pair j's second differ in group.
+    """
 
     rows: np.ndarray
     pairs: np.ndarray
@@ -35,17 +41,17 @@ class HeldOut(NamedTuple):
         within, total = np.square(np.subtract(*codes[self.pairs])).mean(axis=0) / 2, codes.var(axis=0)
         rho = isotonic_regression((total - within) / (total + 1e-12), increasing=False)
         rho = rho.clip(0, _MOST_CORRELATION)
-        return np.maximum(np.sqrt(rho / (1 - rho**2)), _SPARE)
+        return np.maximum(np.sqrt(rho / (1 - rho**2)), _MIN_SCALE)
 
     def error(self, codes: np.ndarray) -> float:
-        """Returns the share of unrelated rows that lie nearer to a row than its partner does."""
+        """Returns the fraction of unrelated rows that are closer to a row than its partner is."""
         distances = scipy.spatial.distance.cdist(*codes[self.pairs])
         own = distances.diagonal()
         wrong = np.sign(own[:, None] - distances) + np.sign(own - distances)
         return float(0.5 + wrong[self.unrelated].mean() / 4)
 
     def threshold(self, codes: np.ndarray) -> float:
-        """Returns the middle of the distances that tell pairs from unrelated rows nearly as well as any."""
+        """Returns the median of the thresholds that best separate pairs from unrelated rows."""
         distances = scipy.spatial.distance.cdist(*codes[self.pairs])
         near, far = np.sort(distances.diagonal()), np.sort(distances[self.unrelated])
         tried = np.linspace(0, np.quantile(far, 0.9), 1000)
@@ -64,7 +70,7 @@ class Division(NamedTuple):
 
 
 def _pairs_of(data: Dataset, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Returns 2×Q of the given pairs that touch the rows, or of the pairs that the rows can form."""
+    """Returns a 2×Q sample of the given pairs that include one of the rows, or else of the rows' pairs."""
     if data.pairs is not None:
         pairs = data.pairs[np.isin(data.pairs, rows).any(axis=1)]
         return pairs[rng.permutation(len(pairs))[:_MOST_PAIRS]].T
@@ -72,12 +78,15 @@ def _pairs_of(data: Dataset, rows: np.ndarray, rng: np.random.Generator) -> np.n
     groups, cells = data.groups[rows], rows if data.domains is None else data.domains[rows]
     first, second = np.nonzero((groups[:, None] == groups) & (cells[:, None] < cells))
     # A large group has pairs by the square of its size, and should count only by its size.
-    urgency = rng.exponential(size=len(first)) * np.bincount(groups)[groups[first]]
-    return rows[np.stack([first, second])[:, np.argsort(urgency)[:_MOST_PAIRS]]]
+    sort_keys = rng.exponential(size=len(first)) * np.bincount(groups)[groups[first]]
+    return rows[np.stack([first, second])[:, np.argsort(sort_keys)[:_MOST_PAIRS]]]
 
 
 def _held_out(data: Dataset, aside: np.ndarray, rng: np.random.Generator) -> HeldOut:
-    """Rows without a partner count too, since they may be of a kind that the code must keep apart."""
+    """Builds a `HeldOut` from the rows that were set aside.
+
+    Rows without a partner are included, since they may be of a type that the code must keep apart.
+    """
     pairs = _pairs_of(data, aside, rng)
     rows = np.union1d(pairs, rng.permutation(aside)[: 2 * _MOST_ROWS])
     return HeldOut(rows, np.searchsorted(rows, pairs), data.groups[pairs[0], None] != data.groups[pairs[1]])
@@ -92,9 +101,11 @@ def _can_pair(data: Dataset) -> bool:
 
 
 def divided(data: Dataset, seed: int) -> Division:
-    """Many small groups stand for more to come, so some are held out whole. Of classes, some rows are.
+    """Splits the training data into a part to train on and held-out pairs.
 
-    Data that is too small to divide is judged by its training pairs.
+    With many small groups, the model will probably be applied to new groups, so whole groups are held out.
+    With a few large classes, some rows of each are. Data that is too small to split is scored on its own
+    training pairs.
     """
     train, rng = data.split.train, np.random.default_rng([seed, 3])
     groups = np.unique(data.groups[train])

@@ -63,7 +63,7 @@ def group_numbers(name: str, labels: Any, count: int, unlabelled: Any) -> np.nda
 
 
 def warn_of_minus_one(distinct: Any, cure: str) -> None:
-    """Warns if −1 is the one negative label, beside two others or more."""
+    """Warns if −1 seems to mean unlabelled: it is the only negative label among three or more."""
     negative = [str(label) for label in distinct if str(label).startswith("-")]
     if negative in (["-1"], ["-1.0"]) and len(distinct) > 2:
         warnings.warn(f"The group -1 is paired like any other. If it means unlabelled, {cure}.", stacklevel=4)

@@ -195,7 +195,7 @@ def nested_vae_loss(
         (10.0, 6.0, 8.0)
     """
     codes = mean if codes is None else codes
-    mean, log_variance, guess, codes = paired(
+    mean, log_variance, predicted, codes = paired(
         mean=mean, log_variance=log_variance, nested_outputs=nested_outputs, codes=codes
     )
     shared = paired(nested_mean=nested_mean, nested_log_variance=nested_log_variance)
@@ -203,7 +203,7 @@ def nested_vae_loss(
     terms = same_shape(
         inputs=reconstruction_loss(outputs, inputs, likelihood, batch_axes=2),
         mean=gaussian_kl(mean, log_variance),
-        nested_outputs=jnp.sum((guess - targets[::-1]) ** 2, axis=-1),
+        nested_outputs=jnp.sum((predicted - targets[::-1]) ** 2, axis=-1),
         nested_mean=gaussian_kl(*shared),
     )
     reconstruction, kl, nested, nested_kl = (term.sum(axis=0).mean() for term in terms)

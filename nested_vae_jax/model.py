@@ -57,7 +57,7 @@ class Network(Coder):
         self.steps = config.get("steps", self.epochs * -(-problem.pairs // self.batch_size))  # may be traced
 
     def key(self, traced: Iterable[str] = ()) -> Hashable:
-        """The recipe may follow from counts that `static_problem` leaves out."""
+        """Adds the recipe to the cache key, since it may depend on counts that `static_problem` omits."""
         return super().key(traced), repr(self.recipe())
 
     def static_problem(self) -> Problem:
@@ -70,7 +70,7 @@ class Network(Coder):
         return {name: value for name, value in own.items() if name not in unused}
 
     def recipe(self) -> dict[str, Any]:
-        """Runs from before padding was masked recorded an empty recipe, and keep it."""
+        """Returns the saved recipe if there is one, so that older runs stay without the padding mask."""
         if self.config.get("recipe") is not None:
             return self.config["recipe"]
         return {"masks_padding": True} if self.networks.pads else {}

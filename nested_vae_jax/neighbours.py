@@ -16,8 +16,9 @@ from nested_vae_jax.twin import domain_shifts
 
 _COMPONENTS, _NEIGHBOURS = 30, 15
 _MOST_ROWS = 20_000  # The search is quadratic, so larger data is sampled.
-_FAR, _APART = 1.2, 1.5  # the reach of a pair that is refused, and of domains that may share nothing
-_FAR_DOMAINS = 1.1  # times the usual reach of the longest link that is needed
+_MAX_RELATIVE = 1.2  # A pair with a larger relative distance is rejected.
+_DISJOINT_RELATIVE = 1.5  # Domains with a larger one may have nothing in common.
+_FAR_DOMAINS = 1.1  # times the median relative distance of the longest link in the spanning tree
 _CLUSTERED = 0.85  # a distance between partners, where unrelated rows are √2 apart
 _LEAST_SHARE = 0.1  # of some domain's rows must have a partner, or those that do are accidents
 _FEWEST_PAIRS = 10
@@ -25,14 +26,18 @@ _CURE = "Give `groups` for some rows, or pairs that you know."
 
 
 class _Matches(NamedTuple):
-    """2×P mutual neighbours with their distances, and each row's `nearest` rows in any domain.
+    """The result of one search for mutual nearest neighbours.
 
-    `reach` is the distance in units of that to the last of those nearest rows.
+    Attributes:
+        pairs: The mutual neighbours, as 2×P row numbers.
+        distance: The distance within each pair.
+        relative: That distance, divided by the smaller radius of the two members' neighbourhoods.
+        nearest: Each row's nearest neighbours in any domain.
     """
 
     pairs: np.ndarray
     distance: np.ndarray
-    reach: np.ndarray
+    relative: np.ndarray
     nearest: np.ndarray
 
 
@@ -57,7 +62,11 @@ def _matches(z: np.ndarray, domains: np.ndarray) -> _Matches:
 
 
 def _by_link(values: np.ndarray, ends: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For each pair, the median value of its two domains, and whether the shortest tree links those."""
+    """Summarises the link between two domains, for each pair that crosses it.
+
+    It returns the median of `values` over the link's pairs, and whether the link belongs to the minimum
+    spanning tree of the domains.
+    """
     low, high = np.sort(ends, axis=0)
     table = np.zeros((high.max() + 1, high.max() + 1))
     table[low, high] = pd.Series(values).groupby([low, high]).transform("median")
@@ -75,14 +84,16 @@ def mutual_neighbours(z: np.ndarray, domains: np.ndarray) -> np.ndarray:
     first = _matches(z, domains)
     linked = first.pairs[:, _by_link(first.distance, domains[first.pairs])[1]]
     shifts = domain_shifts(np.subtract(*z[linked]), domains[linked])
-    pairs, distance, reach, nearest = _matches(z - shifts[domains], domains)
-    usual, in_tree = _by_link(reach, domains[pairs])
-    near = (reach < _FAR) & (usual <= _FAR_DOMAINS * usual[in_tree].max())
+    pairs, distance, relative, nearest = _matches(z - shifts[domains], domains)
+    usual, in_tree = _by_link(relative, domains[pairs])
+    near = (relative < _MAX_RELATIVE) & (usual <= _FAR_DOMAINS * usual[in_tree].max())
     pairs, alone = pairs[:, near], ~np.isin(np.arange(len(z)), pairs[:, near])
     if pd.Series(~alone).groupby(domains).mean().max() < _LEAST_SHARE:
         return pairs[:, :0]
-    before, needed = _by_link(first.reach, domains[first.pairs])
-    if before[needed].max() > _APART and (alone.mean() > 0.2 or np.median(distance[near]) > _CLUSTERED):
+    before, needed = _by_link(first.relative, domains[first.pairs])
+    if before[needed].max() > _DISJOINT_RELATIVE and (
+        alone.mean() > 0.2 or np.median(distance[near]) > _CLUSTERED
+    ):
         warnings.warn(
             "Some domains lie far apart, and no shared clusters show that they hold the same kinds of rows. "
             f"If they have nothing in common, their pairs join unlike rows. {_CURE}",

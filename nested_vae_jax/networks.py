@@ -115,7 +115,7 @@ class Networks:
         return self.convolves and any(side % _BLOCK for side in self.shape[:2])
 
     def masked(self, logits: Array) -> Array:
-        """Makes packed logits certain of the padding's zeros, so that it adds no error and no gradient."""
+        """Sets the padding's logits far below zero, so that it adds no error and no gradient."""
         return jnp.where(self.pack(jnp.ones((1, *self.shape))) > 0, logits, _CERTAINLY_ZERO)
 
     def encoder(self, outputs: int) -> nn.Module:

@@ -21,7 +21,10 @@ _CONFOUNDED = "Each group lies in one domain, so nothing can tell a group's effe
 
 
 class _Tables(NamedTuple):
-    """Rows sorted by group, then by cell. A cell is the members that may not pair with one another."""
+    """The lookup tables of `_draw`. Rows are sorted by group, and then by cell.
+
+    A cell is a set of rows that may not pair with each other: a group's rows in one domain, or a single row.
+    """
 
     rows: np.ndarray
     group_start: np.ndarray  # per group
@@ -153,7 +156,7 @@ def drawn_pairs(sampler: PairSampler, seed: int, count: int) -> np.ndarray:
 
 
 def mixed_pairs(pairs: np.ndarray, groups: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:
-    """Appends to 2×P pairs a copy with shuffled partners. Returns those, and which pairs differ in group."""
+    """Returns 2×P pairs followed by a copy with shuffled partners, and which pairs differ in group."""
     shuffled = np.stack([pairs[0], np.random.default_rng(seed).permutation(pairs[1])])
     rows = np.hstack([pairs, shuffled])
     return rows, groups[rows[0]] != groups[rows[1]]

@@ -107,9 +107,10 @@ def nested_vae_plus_loss(
 
 
 class NestedPlus(Denoising):
-    """The network's code is the nested mean in `shared_coordinates`, from moments kept during training.
+    """Our version of NestedVAE. Its network's code is the nested mean, projected by `shared_coordinates`.
 
-    Held-out pairs then fit a `read_out` of it. A recipe from before that existed trains on all pairs.
+    That projection uses running moments from training. A linear `read_out` of the code is then fitted on
+    held-out pairs. An older saved recipe has no read-out, and trains on all pairs.
     """
 
     plus_latent: Annotated[int, "The width of the outer and the shared code.", "[1, 256]"] = 16
@@ -130,7 +131,11 @@ class NestedPlus(Denoising):
         return super().recipe() | ({} if self.config.get("recipe") is not None else {"read_out": 1})
 
     def runs(self, trial: Trial) -> list[Run]:
-        """A few rows can be spared, but whole groups cannot. So those are held out of a second run alone."""
+        """Returns the run that trains without the held-out rows.
+
+        Holding out whole groups would cost too much data. In that case the main run trains on everything, and
+        a second pilot run trains without those groups.
+        """
         if "read_out" not in self.recipe():
             return super().runs(trial)
         division, steps = divided(trial.data, trial.seed), self.steps // self.epochs

@@ -13,9 +13,9 @@ from nested_vae_jax.twin import fit_twin, twin_codes
 Encode = Callable[[np.ndarray], np.ndarray]  # from rows to their codes
 
 _MOST_ROWS = 2000
-_TIE = 5e-4  # errors that differ by less
+_TIE = 5e-4  # Errors that differ by less than this count as equal.
 _GAIN, _LOSS, _LEAD = 0.95, 0.005, 0.015
-_LEAK = 0.1  # of mixing, and of a probe's accuracy
+_LEAK = 0.1  # How much the twin may lower the mixing, or raise a probe's accuracy on the domain.
 _PROBED_ROWS = 500
 
 
@@ -24,7 +24,7 @@ def _spread(codes: np.ndarray) -> float:
 
 
 def _keeps_domain(network: np.ndarray, twin: np.ndarray, domains: np.ndarray) -> bool:
-    """Says whether a random forest tells the domain better when the twin's code joins the network's."""
+    """Returns whether adding the twin's code helps a random forest to predict the domain."""
     from nested_vae_jax.scores import probed  # --help should not wait for scikit-learn.
 
     if np.bincount(domains).max() < 2:
@@ -33,14 +33,15 @@ def _keeps_domain(network: np.ndarray, twin: np.ndarray, domains: np.ndarray) ->
     return bool(both > alone + _LEAK)
 
 
-def _shares(
+def _blend_weights(
     network: np.ndarray, twin: np.ndarray, data: Dataset, division: Division, leaks: Callable[[], bool]
 ) -> tuple[float, float]:
-    """Returns the weights of both codes, which are given for the held-out rows.
+    """Chooses the weights of the network's code and the twin's, from their values on the held-out rows.
 
-    Side by side they spread equally far, which serves groups that training never saw. But the twin forgets
-    less of a domain. So where there are domains, it must find the partners better and mix nearly as well.
-    If both find nearly every partner, the twin enters unless it `leaks` the domain.
+    If both are used, they are scaled to equal variance, which helps on groups that training never saw. But
+    the twin forgets less of a domain. So if there are domains, it must improve the matching of partners and
+    mix the domains nearly as well. If nearly every partner is matched either way, the twin is included unless
+    it `leaks` the domain.
     """
     from nested_vae_jax.scores import mixing
 
@@ -68,9 +69,10 @@ def _shares(
 def fit_read_out(
     final: Encode, pilot: Encode, data: Dataset, division: Division, seed: int, with_twin: bool
 ) -> Tree:
-    """Returns a linear `map` from the codes to the embedding, its `threshold`, and any `twin` that it reads.
+    """Fits the last step: a linear `map` to the embedding, its `threshold`, and any `twin` that it needs.
 
-    `final` is the network that is kept. `pilot` has not seen the held-out rows, and may be the same one.
+    `final` encodes with the network that is kept. `pilot` encodes with one that has not seen the held-out
+    rows, which may be the same network.
     """
     held, rows = division.held, some(data.split.train, _MOST_ROWS)
     own, trial = final(rows).astype(float), pilot(held.rows).astype(float)
@@ -86,18 +88,18 @@ def fit_read_out(
         codes = final(few) * gains, twin_codes(twin.weights, data.values[0], few)
         return _keeps_domain(*codes, data.domains[few])
 
-    a, b = _shares(trial * pilot_gains, twin.held, data, division, leaks) if twin else (1, 0)
+    a, b = _blend_weights(trial * pilot_gains, twin.held, data, division, leaks) if twin else (1, 0)
     if twin is None or b == 0:
         return {"map": np.diag(gains), "threshold": np.array(held.threshold(trial * pilot_gains))}
     factors = np.concatenate([a * gains, np.full(width, b)])
     both = np.hstack([own, twin_codes(twin.weights, data.values[0], rows)]) * factors
     axes = np.linalg.eigh(np.cov(both.T))[1][:, ::-1][:, :width] if a else np.eye(2 * width)[:, width:]
     axes = axes * np.sign(axes[np.abs(axes).argmax(axis=0), np.arange(width)])
-    threshold = held.threshold(_cut(np.hstack([a * trial * pilot_gains, b * twin.held]), width))
+    threshold = held.threshold(_pca_reduced(np.hstack([a * trial * pilot_gains, b * twin.held]), width))
     return {"map": factors[:, None] * axes, "twin": twin.weights, "threshold": np.array(threshold)}
 
 
-def _cut(codes: np.ndarray, width: int) -> np.ndarray:
+def _pca_reduced(codes: np.ndarray, width: int) -> np.ndarray:
     return codes @ np.linalg.eigh(np.cov(codes.T))[1][:, -width:]
 
 

@@ -27,7 +27,7 @@ def are_classes(groups: np.ndarray) -> bool:
 
 
 def matched_rows(rows: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    """Returns rows whose pairs fit in memory: a sample in which small groups stay whole."""
+    """Samples few enough rows for all their distances to fit in memory, keeping small groups whole."""
     rng, own = np.random.default_rng(0), groups[rows]
     sizes = np.bincount(own)
     turns = np.where(sizes[own] < len(rows) / 100, rng.random(len(sizes))[own], rng.random(len(rows)))
@@ -35,9 +35,10 @@ def matched_rows(rows: np.ndarray, groups: np.ndarray) -> np.ndarray:
 
 
 def matching_scores(codes: np.ndarray, groups: np.ndarray) -> dict[str, float]:
-    """Returns how well distance tells pairs of one group from others, and how often the nearest row is one.
+    """Returns `verification_auc` and `retrieval_accuracy`.
 
-    Rows that tie for the nearest share the credit, so that a collapsed code scores chance.
+    The first is how well a distance tells whether two rows share a group, and the second is how often a row's
+    nearest neighbour does. Rows that tie for the nearest share the credit, so a collapsed code scores chance.
     """
     distances, together = pdist(codes), pdist(groups[:, None]) == 0
     apart, partners = squareform(distances) + np.diag(np.full(len(codes), np.inf)), squareform(together)
@@ -48,10 +49,11 @@ def matching_scores(codes: np.ndarray, groups: np.ndarray) -> dict[str, float]:
 
 
 def mixing(codes: np.ndarray, domains: np.ndarray, groups: np.ndarray | None = None) -> float:
-    """Returns the share of a row's ten neighbours that are from other domains, over the share by chance.
+    """Returns the fraction of a row's ten neighbours from other domains, divided by that expected by chance.
 
     So 1 is ideal, and 0 means that the domains lie apart. Neighbours are sought within each group that has
-    over ten rows and several domains, and the result is the mean over those. Without any, all rows are one.
+    over ten rows and several domains, and the result is the mean over those groups. If there is no such
+    group, all rows are treated as one.
     """
     order = np.random.default_rng(0).permutation(len(codes))  # Ties must not follow the order of the file.
     groups = np.zeros(len(codes), int) if groups is None else groups
@@ -68,10 +70,10 @@ def mixing(codes: np.ndarray, domains: np.ndarray, groups: np.ndarray | None = N
 def probed(
     codes: np.ndarray, labels: np.ndarray, seed: int, together: np.ndarray | None = None
 ) -> np.ndarray:
-    """Returns a random forest's guess at each row's label, from the other rows of a cross-validation.
+    """Returns a random forest's cross-validated prediction of each row's label.
 
-    Rows that share a number in `together` stay in one fold. A partner in another fold would teach the
-    opposite domain, and make the code look more forgetful than chance.
+    Rows that share a number in `together` stay in one fold. Otherwise a row's partner would teach the forest
+    the opposite domain, and the code would score below chance.
     """
     if together is None:
         folds = StratifiedKFold(min(5, np.bincount(labels).max()), shuffle=True, random_state=seed)

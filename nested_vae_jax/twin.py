@@ -1,6 +1,7 @@
-"""NestedVAE's linear twin: the directions of most variance for the variance within pairs.
+"""NestedVAE's linear twin: the directions with the highest ratio of total to within-pair variance.
 
-It reads the principal components. With classes as groups, it is linear discriminant analysis.
+It works on the principal components of the inputs. If the groups are classes, it is linear discriminant
+analysis.
 """
 
 import itertools
@@ -24,7 +25,7 @@ _MOST_ROWS, _MOST_PAIRS = 10_000, 50_000
 
 
 class Twin(NamedTuple):
-    """The `weights` from all training rows, and the `held` rows' codes under a fit that lacked them."""
+    """A fitted twin: its `weights`, and the codes of the `held` rows from a fit that left them out."""
 
     weights: Tree
     held: np.ndarray
@@ -39,7 +40,7 @@ class _Scatter(NamedTuple):
     shifts: np.ndarray
 
     def directions(self, size: int, ridge: float, width: int) -> tuple[np.ndarray, np.ndarray]:
-        """Returns a slope and an offset to coordinates of variance 1, the most shared first."""
+        """Returns the affine map to the most shared directions, each scaled to a variance of 1."""
         total, within, shifts = (matrix[:size, :size] for matrix in self[1:])
         unit = (within.trace() + 1e-6 * total.trace() + 1e-12) / size
         slope = scipy.linalg.eigh(total, within + _SHIFT_WEIGHT * shifts + ridge * unit * np.eye(size))[1]
@@ -62,7 +63,10 @@ def _some_pairs(data: Dataset, seed: int) -> np.ndarray:
 
 
 def _scatter(data: Dataset, components: Tree, seed: int) -> _Scatter:
-    """Without domains, the first and the second members of the user's own pairs count as two."""
+    """Estimates the scatter matrices from a sample of the pairs.
+
+    If the user gave pairs but no domains, their first and second members count as two domains.
+    """
     pairs = _some_pairs(data, seed)
     rows = np.union1d(pairs, some(data.split.train, _MOST_ROWS, seed))
     z = projected(components, data.values[0], rows)
@@ -78,14 +82,14 @@ def _scatter(data: Dataset, components: Tree, seed: int) -> _Scatter:
 
 
 def domain_shifts(differences: np.ndarray, ends: np.ndarray) -> np.ndarray:
-    """Returns the shift of each domain that best explains P differences between 2×P domains."""
+    """Fits each domain's offset by least squares, from P differences and their 2×P domains."""
     members = scipy.sparse.eye_array(ends.max() + 1, format="csr")
     steps = members[ends[0]] - members[ends[1]]
     return np.linalg.lstsq((steps.T @ steps).toarray(), steps.T @ differences, rcond=1e-10)[0]
 
 
 def fit_twin(data: Dataset, division: Division, width: int, seed: int) -> Twin:
-    """The held-out pairs choose the size and the ridge, and give each coordinate its scale."""
+    """Fits the twin. Held-out pairs choose the number of components, the ridge penalty and the scales."""
     components = fit_components(data.values[0], data.split.train, max(_SIZES))
     pilot, held, tried = _scatter(division.rest, components, seed), division.held, []
     z = projected(components, data.values[0], held.rows)

@@ -7,13 +7,13 @@ import time
 from tqdm.auto import tqdm
 
 _FORMAT = "{desc} {percentage:3.0f}%|{bar}| {elapsed}{postfix}"
-_MEMORY_SECONDS = 20  # The pace is a mean over about this long.
+_AVERAGING_SECONDS = 20  # The speed is averaged over about this long.
 
 
 class Bar:
-    """Counts runs. The time left follows from the pace of training alone, so compiling does not distort it.
+    """A progress bar that counts runs. It estimates the time left from training alone, not from compiling.
 
-    Without a `label` it shows nothing. If runs may stop `early`, the time left is an upper bound.
+    Without a `label`, it shows nothing. If runs may stop `early`, the time left is shown as an upper bound.
     """
 
     def __init__(self, label: str | None, runs: int, early: bool) -> None:
@@ -34,17 +34,17 @@ class Bar:
         self._clock = None
 
     def advance(self, runs: float, trained: bool = True) -> None:
-        """Adds that many runs, which were `trained` since the last call, or else needed no training."""
+        """Advances the bar by that many runs. Only those that were `trained` count towards the speed."""
         self._left, now = self._left - runs, time.monotonic()
-        is_news = trained and self._clock is None
+        just_started = trained and self._clock is None
         if trained and self._clock is not None:
-            fade = math.exp((self._clock - now) / _MEMORY_SECONDS)
-            self._work, self._seconds = fade * self._work + runs, fade * self._seconds + now - self._clock
+            decay = math.exp((self._clock - now) / _AVERAGING_SECONDS)
+            self._work, self._seconds = decay * self._work + runs, decay * self._seconds + now - self._clock
         self._clock = now if trained else self._clock
-        self._bar.set_postfix_str(self._outlook(), refresh=is_news)
+        self._bar.set_postfix_str(self._status(), refresh=just_started)
         self._bar.update(min(runs, self._bar.total - self._bar.n))
 
-    def _outlook(self) -> str:
+    def _status(self) -> str:
         if self._left > 1e-6 and self._seconds < 1:
             return "training"
         left = tqdm.format_interval(max(self._left, 0) * self._seconds / max(self._work, 1e-9))

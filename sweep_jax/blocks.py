@@ -33,7 +33,10 @@ def per_row(function: Callable[[Tree], np.ndarray], tree: Tree) -> np.ndarray:
 
 
 def by_blocks(function: Callable[[np.ndarray], Tree], rows: np.ndarray, size: int) -> Tree:
-    """Joins the arrays that `function` gives for `rows`. Every block is full, so all share a compilation."""
+    """Calls `function` on blocks of `size` rows, and concatenates the results.
+
+    The last block is padded to the full size, so that all blocks share one compiled program.
+    """
     full, parts = np.resize(rows, (-(-len(rows) // size), size)), []
     for first in range(0, len(full), _BLOCKS_PER_FETCH):
         parts += jax.device_get([function(block) for block in full[first : first + _BLOCKS_PER_FETCH]])
@@ -63,6 +66,9 @@ class Lazy:
 
 
 def mapped(function: Callable[[Tree], np.ndarray], source: Tree) -> Any:
-    """Returns `function(source)`, as a `Lazy` array above 256 MB. Rows must be treated independently."""
+    """Returns `function(source)`, as a `Lazy` array if it is larger than 256 MB.
+
+    The function must treat each row independently.
+    """
     lazy = Lazy(function, source)
     return lazy if tree_bytes(lazy) > _LARGE_BYTES else np.asarray(lazy)

@@ -4,7 +4,7 @@ import numpy as np
 
 
 def bucket(count: int, least: int = 1) -> int:
-    """Returns the first power of two that holds `count`, or `least` if that is more."""
+    """Returns the smallest power of two that is at least `count`, or `least` if that is larger."""
     return max(least, 1 << (int(count) - 1).bit_length())
 
 

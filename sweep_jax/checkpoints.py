@@ -20,7 +20,9 @@ Leaves = dict[str, np.ndarray]
 Upgrade = Callable[[Leaves], Mapping[str, np.ndarray]]
 
 _FORMAT = 2
-_MISREAD = re.compile(r"[\[*?\\]|gs:/")  # Orbax takes such a path for a glob or a URL, and loses the arrays.
+_GLOB_OR_URL = re.compile(
+    r"[\[*?\\]|gs:/"
+)  # Orbax takes such a path for a glob or a URL, and loses the arrays.
 
 
 class CheckpointError(Exception):
@@ -41,7 +43,7 @@ def _manager(directory: Path, writes: bool) -> Iterator[Any]:
     )
     with contextlib.ExitStack() as stack:
         path = directory.resolve()
-        if _MISREAD.search(path.as_posix()):
+        if _GLOB_OR_URL.search(path.as_posix()):
             path = Path(stack.enter_context(tempfile.TemporaryDirectory()), "link")
             path.symlink_to(directory.resolve(), target_is_directory=True)
         yield stack.enter_context(ocp.CheckpointManager(path, options=options))
@@ -67,10 +69,10 @@ def _checksums(arrays: Leaves) -> dict[str, int]:
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """One group of runs at one step.
+    """The saved state of one group of runs at one step.
 
-    The leaves are stored end to end, one array per type, beside an index of their names and shapes.
-    Orbax's cost is per array, so this saves many times faster than the tree itself.
+    The leaves are concatenated into one array for each data type, beside an index of their names and shapes.
+    Orbax has a fixed cost for each array, so this is many times faster than saving the tree itself.
     """
 
     directory: Path
@@ -78,7 +80,7 @@ class Checkpoint:
     runs: list[str]
 
     def write(self, tree: Tree) -> None:
-        """Saves host arrays. The step appears whole or not at all."""
+        """Saves a tree of NumPy arrays atomically: the step is either complete or absent."""
         from orbax.checkpoint import args
 
         parts: dict[str, list[np.ndarray]] = {}

@@ -1,4 +1,4 @@
-"""Runs a group's programs in chunks of steps. A chunk is one trip from the host to the devices."""
+"""Runs a group's programs in chunks of steps. A chunk is one call from the host to the devices."""
 
 import itertools
 import time
@@ -31,7 +31,10 @@ _SMALL_STEP_BYTES = 2**24
 
 
 class Chunk(NamedTuple):
-    """The `state` is on the devices, and the next chunk overwrites it. The rest is on the host."""
+    """The outcome of one chunk.
+
+    `state` is on the devices, where the next chunk overwrites it. The other fields are on the host.
+    """
 
     step: int
     state: Progress
@@ -145,7 +148,7 @@ class Chunks:
         return self.layout.split(np.float32(total / rows.valid.shape[1]))
 
     def _affordable(self, *seconds: float) -> list[int]:
-        """Returns how many steps take that long, and at least one. Every process gets the same numbers."""
+        """Returns how many steps fit in each duration, and at least one. All processes agree on them."""
         return self.layout.hosts.largest(*(int(np.clip(each * self._pace, 1, 2**30)) for each in seconds))
 
     def _started(self, rows: Rows, inputs: Inputs, data: Tree) -> Progress:
@@ -153,7 +156,7 @@ class Chunks:
         return self._with_active(state, np.ones(len(rows.runs), bool))
 
     def _with_active(self, state: Progress, active: np.ndarray) -> Progress:
-        """Empty places are not active, so a device that has only those leaves its core to the others."""
+        """Marks the active runs. Padding is inactive, so a device with only padding does no work."""
         return state._replace(active=self.layout.split(padded(active, self.layout.size)))
 
     def _advance(self, state: Tree, inputs: Inputs, data: Tree, first: int, last: int) -> tuple[float, Tree]:

@@ -14,7 +14,7 @@ _LEVELS = {"none": 0, "some": 1}
 
 @functools.cache
 def _exists(option: str, value: Any) -> bool:
-    """XLA's options for the CPU come and go between versions, and it refuses one that it does not know."""
+    """Returns whether XLA accepts an option. Its options for the CPU change between versions."""
     try:
         jax.jit(lambda: 0, compiler_options={option: value}).lower().compile()
     except jax.errors.JaxRuntimeError:
@@ -23,7 +23,7 @@ def _exists(option: str, value: Any) -> bool:
 
 
 def compiler_options(platform: str, effort: Effort) -> dict[str, Any]:
-    """An option that `XLA_FLAGS` names is left to it."""
+    """Returns the XLA options for a platform. The user's `XLA_FLAGS` override all but the effort."""
     options: dict[str, Any] = {}
     if platform == "gpu":  # Otherwise sums come in any order, and a resumed run drifts from an unbroken one.
         options["xla_gpu_deterministic_ops"] = True

@@ -20,6 +20,7 @@ def within(value: float, bounds: str) -> bool:
 
 
 def check_value(name: str, value: Any, kind: Any, bounds: str | None = None) -> None:
+    """Raises `ValueError` unless the value has the type `kind` and lies within `bounds`."""
     if isinstance(kind, UnionType):  # or None
         if value is not None:
             check_value(name, value, get_args(kind)[0], bounds)

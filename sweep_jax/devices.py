@@ -31,7 +31,7 @@ def device_bytes() -> int | None:
 
 
 def block_scale() -> int:
-    """Returns how many times as many rows to score at once as suit a CPU's caches."""
+    """Returns the factor by which scoring blocks grow beyond the size that suits a CPU's caches."""
     return 8 if device_bytes() else 1
 
 
@@ -60,12 +60,12 @@ class Layout:
 
     @classmethod
     def evenly(cls, devices: tuple[Any, ...], runs: int, most: int) -> "Layout":
-        """Returns a layout for groups of `most` runs or fewer. Groups of even size need the least padding."""
+        """Divides the runs into groups of equal size, of at most `most` runs, to minimise padding."""
         return cls.holding(devices, math.ceil(runs / math.ceil(runs / most)))
 
     @classmethod
     def holding(cls, devices: tuple[Any, ...], runs: int) -> "Layout":
-        """Returns a layout for one group of `runs`. It omits idle devices, but keeps some of each process."""
+        """Returns a layout for one group. It leaves out idle devices, but uses every process."""
         by_host = defaultdict(list)
         for device in devices:
             by_host[device.process_index].append(device)
@@ -124,7 +124,7 @@ class Layout:
     def compile(
         self, function: Function, per_run: int, shared: int, effort: Effort, donates: bool = False
     ) -> Any:
-        """Jits a function of a device's runs for the group. If it `donates`, it overwrites argument 0."""
+        """Jits a function of one device's runs for the whole group. `donates` donates argument 0."""
         if self._divides_runs:  # Otherwise XLA divides any work, so a loss is written for the whole batch.
             specs = (PartitionSpec("runs"),) * per_run + (PartitionSpec(),) * shared
             function = jax.shard_map(

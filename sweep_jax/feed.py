@@ -21,7 +21,10 @@ _PADDED_BYTES = 2**26  # Larger data takes so long to train that its own compila
 
 
 class Window(NamedTuple):
-    """The data for places `first` to `last - 1`, and their `rows` in it (runs × places × …)."""
+    """The part of the data that the steps or validation rows from `first` to `last - 1` need.
+
+    `rows` indexes into `data`, and has the shape runs × steps × ….
+    """
 
     first: int
     last: int
@@ -30,6 +33,8 @@ class Window(NamedTuple):
 
 
 class Feed:
+    """Holds the data on the devices if it fits there, and otherwise `streams` it in windows."""
+
     def __init__(self, data: Tree, layout: devices.Layout) -> None:
         size, count = max(tree_bytes(data), 1), len(jax.tree.leaves(data)[0])
         budget = layout.hosts.least_bytes(devices.data_budget())  # Every process must cut the same windows.

@@ -18,9 +18,10 @@ from sweep_jax.step import Progress
 
 
 class Group(NamedTuple):
-    """Runs at one `step`. A new group has no `state`, and one that is not saved yet has no `folder`.
+    """Runs that train together, and are all at the same `step`.
 
-    Runs can move on to a new, smaller group. A run's latest folder is then the one that counts.
+    A new group has no `state`, and one that has not been saved has no `folder`. Runs can move to a new,
+    smaller group, in which case a run's latest folder is the one that counts.
     """
 
     runs: Sequence[Run]
@@ -30,7 +31,7 @@ class Group(NamedTuple):
     moved: bool = False
 
     def active(self) -> np.ndarray:
-        """Returns the places of the runs that have not finished."""
+        """Returns the indices of the runs that have not finished."""
         return np.arange(len(self.runs)) if self.state is None else np.flatnonzero(self.state.active)
 
     def part(self, places: np.ndarray) -> "Group":
@@ -55,7 +56,7 @@ def with_epochs(state: Progress, epochs: int) -> Progress:
 def saved_groups(
     plan: Planner, runs: Sequence[Run], directory: Path | None, upgrade: Upgrade | None, resumes: bool
 ) -> Iterator[Group]:
-    """Yields each saved group that holds some of `runs`. One that holds others too is cut down to those."""
+    """Yields each saved group that holds some of `runs`, without any other runs that it holds."""
     by_name, hosts = {run.name: run for run in runs}, plan.hosts
     if len(by_name) < len(runs):
         raise ValueError("Each run needs a name of its own.")
@@ -76,7 +77,10 @@ def saved_groups(
 
 
 def _matched(plan: Planner, checkpoint: Checkpoint, saved: Progress, run: Run, resumes: bool) -> Progress:
-    """Fits a saved state to the sweep. Only its weights must match the method's, unless a run trains on."""
+    """Adapts a saved state to this sweep's number of epochs, and checks it against the method.
+
+    The weights must always match. The optimiser's state must match only if a run will continue training.
+    """
     epochs, folder = plan.epochs, checkpoint.directory
     whole_epochs, extra_steps = divmod(checkpoint.step, steps_of(run))
     within_epoch = (saved.failed_step >= 0) | (saved.active & (extra_steps > 0))

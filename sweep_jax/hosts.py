@@ -1,4 +1,4 @@
-"""Keeps the processes of a `jax.distributed` job in step. The first alone reads and writes checkpoints."""
+"""Synchronises the processes of a `jax.distributed` job. Only the first reads and writes checkpoints."""
 
 import json
 from collections.abc import Sequence
@@ -37,7 +37,7 @@ class Hosts:
         return process_allgather(np.int32(numbers)).max(axis=0).tolist() if self.several else list(numbers)  # type: ignore[arg-type]
 
     def least_bytes(self, size: int) -> int:
-        """Returns the smallest of the processes' sizes, in whole KiB, since those fit in an int32."""
+        """Returns the minimum of a size over the processes. It is rounded to KiB to fit in an int32."""
         return -1024 * self.largest(-min(size // 1024, 2**31 - 1))[0]
 
     def leaves_of_first(self, leaves: dict[str, np.ndarray]) -> dict[str, np.ndarray]:

@@ -20,9 +20,9 @@ _thread = threading.local()
 
 @dataclass(frozen=True)
 class Compiled:
-    """A function of arrays that is compiled when it is called. Those with equal keys share their programs.
+    """A function of arrays that is compiled on its first call. Equal keys share their programs.
 
-    All programs lie in one bounded cache, where `jax.jit` would keep one for every shape that it has seen.
+    All programs are kept in one bounded cache, whereas `jax.jit` would keep one for every shape it has seen.
     """
 
     key: Hashable
@@ -38,7 +38,7 @@ class Compiled:
 
 
 def compiled(function: Callable[..., Tree]) -> Compiled:
-    """Decorates a function at the top of a module."""
+    """Turns a module-level function into a `Compiled` one, with the function itself as the key."""
     return Compiled(function, function)
 
 
@@ -58,7 +58,10 @@ def _program(of: Compiled, shapes: Hashable, count: int) -> Callable[..., list[T
 
 
 class _Batch:
-    """Lets tasks take turns. Each runs up to its next compiled call, and then those calls are made as one."""
+    """Batches the compiled calls of several tasks.
+
+    The tasks take turns. Each runs until its next compiled call, and those calls are then made together.
+    """
 
     def __init__(self, size: int) -> None:
         self._turn, self._size, self._running = threading.Condition(), size, size
@@ -85,11 +88,11 @@ class _Batch:
     def _call_if_all_wait(self) -> None:
         if len(self._calls) < self._running:
             return
-        alike: dict[Any, list[Any]] = defaultdict(list)
+        by_program: dict[Any, list[Any]] = defaultdict(list)
         for place in sorted(self._calls):
             key, *call = self._calls.pop(place)
-            alike[key].append(call)
-        for key, calls in alike.items():
+            by_program[key].append(call)
+        for key, calls in by_program.items():
             count = self._size if len(calls) > 1 else 1  # Copies fill the empty places, to share a program.
             arguments = [calls[min(place, len(calls) - 1)][0] for place in range(count)]
             try:

@@ -25,7 +25,7 @@ from sweep_jax.signals import HeldSignals
 
 _CHEAP_SAVE_SECONDS = 2.0
 _EPOCHS_SECONDS = 1.0  # Epochs that are quicker than this go to the devices several at a time.
-_REVIEWS = 20  # How often in its training a group may shed its stopped runs.
+_REVIEWS = 20  # How many times in its training a group may drop its stopped runs.
 # What a CPU works through in the time of a few compilations. An accelerator does a hundred times as much.
 _COMPILATION_BYTES = 1e11
 
@@ -124,7 +124,7 @@ class Sweep:
             with contextlib.closing(Bar(label, len(runs) - len(results), early)) as bar:
                 for same_shape in self._plan.by_shape(runs):
                     if any(run.name not in results for run in same_shape):
-                        results |= self._train_alike(same_shape, saved, root, bar, log)
+                        results |= self._train_same_shape(same_shape, saved, root, bar, log)
         return [results[run.name] for run in runs]
 
     def restore(self, runs: Sequence[Run], directory: str | Path) -> list[Result]:
@@ -158,10 +158,10 @@ class Sweep:
         for same_shape in self._plan.by_shape(runs):
             self._plan.layout(same_shape)
 
-    def _train_alike(
+    def _train_same_shape(
         self, runs: Sequence[Run], saved: Sequence[Group], root: Path | None, bar: Bar, log: Log | None
     ) -> dict[str, Result]:
-        """Trains those of the runs, which have one shape, that have not finished."""
+        """Trains the unfinished runs among `runs`, which all have the same shape."""
         plan, names, results = self._plan, {run.name for run in runs}, dict[str, Result]()
         begun = {run.name for group in saved for run in group.runs}
         queue = [group for group in saved if group.runs[0].name in names and group.state.active.any()]
@@ -199,17 +199,20 @@ class Sweep:
         names, steps, traced = [run.name for run in runs], steps_of(runs[0]), plan.traced(runs[0])
         # The epochs of one run that must be saved for a smaller group to be worth its compilation.
         worthwhile = _COMPILATION_BYTES * (100 if device_bytes() else 1) / (traced.most_bytes * steps)
-        may_shed = (layout.runs_per_device - 1) * plan.epochs > worthwhile
-        pause = math.ceil(plan.epochs / _REVIEWS) if may_shed else plan.epochs
+        may_shrink = (layout.runs_per_device - 1) * plan.epochs > worthwhile
+        pause = math.ceil(plan.epochs / _REVIEWS) if may_shrink else plan.epochs
 
-        def sheds(active: np.ndarray, step: int) -> bool:
-            """This never reads the clock, so that a resumed sweep sheds as an unbroken one does."""
+        def should_shrink(active: np.ndarray, step: int) -> bool:
+            """Returns whether the active runs should move to a smaller group.
+
+            It never reads the clock, so that a resumed sweep decides as an uninterrupted one does.
+            """
             kept = math.ceil(active.sum() / len(layout.devices))
             freed = (layout.runs_per_device - kept) * (plan.epochs - step // steps)
-            is_due = step % (pause * steps) == 0 and not active.all()
-            return is_due and 2 * kept <= layout.runs_per_device and freed > worthwhile
+            at_review = step % (pause * steps) == 0 and not active.all()
+            return at_review and 2 * kept <= layout.runs_per_device and freed > worthwhile
 
-        if saved is not None and sheds(saved.active, step):
+        if saved is not None and should_shrink(saved.active, step):
             return group
         counted = len(group.active())
         seconds = min(_EPOCHS_SECONDS, self._checkpoint_seconds)
@@ -221,7 +224,7 @@ class Sweep:
                         log_epoch(log, names, chunk.history, chunk.epochs_done, epoch)
                 bar.advance(counted * (chunk.step - step) / steps / plan.epochs)
                 step, active = chunk.step, chunk.active[: len(runs)]
-                done = not active.any() or sheds(active, step)
+                done = not active.any() or should_shrink(active, step)
                 is_time = bool(folder) and time.monotonic() >= save_at
                 save, stop = self._hosts.largest(is_time, signals.pending)
                 if done or save or stop:

@@ -66,7 +66,10 @@ def _values(jaxpr: Jaxpr) -> Iterator[tuple[str, int]]:
 
 
 def traced_bytes(jaxpr: Jaxpr) -> tuple[int, int]:
-    """Returns bounds on the working memory: the largest matrix product, and the sum of all values."""
+    """Returns a lower and an upper bound on a computation's working memory.
+
+    They are the size of its largest matrix product, and the total size of all its intermediate values.
+    """
     values = list(_values(jaxpr))
     products = (size for name, size in values if name == "dot_general")
     return max(products, default=0), sum(size for _, size in values)

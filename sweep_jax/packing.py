@@ -1,7 +1,7 @@
 """Keeps a model's small arrays in one vector while it trains.
 
-Updating, checking and copying weights takes several kernels for each array, and compiling those took as long
-as compiling the model. Large arrays stay apart, since joining them would cost more than it saves.
+Updating, checking and copying the weights needs several kernels for each array, and compiling those would
+take as long as compiling the model. Large arrays stay separate, as joining them costs more than it saves.
 """
 
 import itertools
@@ -21,9 +21,10 @@ _SMALL = 2**13
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Packed:
-    """A tree as a `vector` and its `other` leaves. `shapes` has an entry for each leaf: None for the others.
+    """A tree with its small leaves concatenated in `vector`, and its large leaves listed in `other`.
 
-    Arrays may have leading axes, such as one for the runs. NumPy arrays stay on the host.
+    `shapes` has the shape of each small leaf, and None for each large one. The arrays may have leading axes,
+    such as one for the runs. NumPy arrays stay on the host.
     """
 
     vector: Any

@@ -22,7 +22,7 @@ CURE = "Use a smaller model or batch, or fewer runs."
 
 
 class Traced(NamedTuple):
-    """What tracing tells of one run: the shapes of its state, and bounds on the working memory of a step."""
+    """The result of tracing one run: the shapes of its state, and bounds on the memory of a step."""
 
     trainer: Trainer
     state: Progress
@@ -42,7 +42,7 @@ def abstract(tree: Tree, leading: Sequence[int] = (), skip: int = 0, sharding: A
 
 @dataclass(frozen=True)
 class _Arguments:
-    """Shapes that follow from a trainer, so that a cache need not compare them."""
+    """The shapes of a step's arguments. They follow from the trainer, so the cache does not compare them."""
 
     inputs: Tree = field(compare=False)
     batch: Tree = field(compare=False)

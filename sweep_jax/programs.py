@@ -17,9 +17,9 @@ from sweep_jax.step import Inputs, Progress, Sizes, Trainer
 def _train(
     advance: Function, state: Progress, inputs: Inputs, data: Tree, sizes: Sizes, first: Array, last: Array
 ) -> tuple[Progress, Array]:
-    """Takes a device's runs from step `first` to `last`, through any number of epochs.
+    """Trains a device's runs from step `first` to step `last`, through any number of epochs.
 
-    It ends sooner if they have all stopped, so it also returns the step that it reached.
+    It ends early if all of the runs have stopped, so it also returns the step that it reached.
     """
 
     def unfinished(now: tuple[Progress, Array]) -> Array:
@@ -35,7 +35,11 @@ def _train(
 
 
 class Programs:
-    """If the data `streams`, `train` leaves each epoch open, for `summed_errors` and `close_epoch`."""
+    """The compiled functions that start and train a group of runs.
+
+    If the data `streams`, `train` does not validate at the end of an epoch. The caller then finishes the
+    epoch with `summed_errors` and `close_epoch`.
+    """
 
     def __init__(self, trainer: Trainer, layout: Layout, streams: bool, effort: Effort) -> None:
         spread = replace(trainer, batch_mesh=layout.mesh) if layout.shard == "batch" else trainer
@@ -63,5 +67,9 @@ class Programs:
 
 @functools.lru_cache(8)
 def programs_for(trainer: Trainer, layout: Layout, streams: bool, effort: Effort, shapes: str) -> Programs:
-    """A jitted function keeps a program for every shape, so each of the `shapes` gets its own."""
+    """Returns cached `Programs`.
+
+    `shapes` is only a part of the cache's key. A jitted function keeps a program for every shape that it
+    sees, so one function for all shapes would grow without bound.
+    """
     return Programs(trainer, layout, streams, effort)

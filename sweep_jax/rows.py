@@ -26,9 +26,10 @@ def _stacked(trees: Sequence[Tree]) -> Tree:
 
 
 class Rows:
-    """The rows of runs of one shape, in data of `count` rows. Every array has a first axis for the runs.
+    """The row numbers that runs of one shape read from data of `count` rows. Axis 0 counts the runs.
 
-    If the data `streams`, the host must know the rows, so it lists even those that a device could draw.
+    If the data `streams`, the host must know which rows to fetch. It then lists even the rows that a device
+    could draw for itself.
     """
 
     def __init__(self, runs: Sequence[Run], count: int, streams: bool) -> None:
@@ -53,12 +54,12 @@ class Rows:
 
     @property
     def shape(self) -> tuple[Tree, ...]:
-        """Runs can share a group only if this is equal."""
+        """The shapes of the runs' inputs. Runs can share a group only if these are equal."""
         shapes = jax.tree.map(np.shape, (self._own, self.tables, self.valid))
         return self.draw, self.steps, self.batch, str(shapes)
 
     def of_epoch(self, epoch: int) -> np.ndarray:
-        """Returns runs × steps × … rows, and keeps them until the epoch is forgotten."""
+        """Returns an epoch's rows, as runs × steps × …. They are cached until `forget_before`."""
         if epoch not in self._listed:
             self._listed[epoch] = np.stack([self._checked(run, run.batches(epoch)) for run in self.runs])
         return self._listed[epoch]
@@ -67,8 +68,8 @@ class Rows:
         """Returns the rows of the epochs from `first` to before `last` that fit in the inputs at once."""
         self.forget_before(first)
         shape, epochs = self.of_epoch(first).shape, range(first, min(last, first + self.slots))
-        alike = itertools.takewhile(lambda epoch: self.of_epoch(epoch).shape == shape, epochs)
-        return {epoch: self.of_epoch(epoch) for epoch in alike}
+        same_shape = itertools.takewhile(lambda epoch: self.of_epoch(epoch).shape == shape, epochs)
+        return {epoch: self.of_epoch(epoch) for epoch in same_shape}
 
     def forget_before(self, epoch: int) -> None:
         self._listed = {kept: rows for kept, rows in self._listed.items() if kept >= epoch}

@@ -78,15 +78,15 @@ class Run:
 
 @dataclass(frozen=True, eq=False)
 class Drawn:
-    """A run's `batches` that the training program draws for itself, on the device.
+    """A run's `batches`, in a form that the training program can draw for itself on the device.
 
     Attributes:
-        draw: `(tables, epoch, steps) -> rows`, a pure function. Asking for more steps only appends rows.
-            Equal functions share a compilation.
-        tables: The NumPy arrays that it reads.
-        steps: The steps in an epoch.
+        draw: A pure function `(tables, epoch, steps) -> rows`. Asking for more steps must only append rows.
+            Functions that compare equal share a compilation.
+        tables: The NumPy arrays that `draw` reads.
+        steps: The number of steps in an epoch.
         batch: The shape of one step's rows.
-        extremes: The lowest and the highest row that it can give.
+        extremes: The lowest and the highest row number that `draw` can return.
     """
 
     draw: Draw

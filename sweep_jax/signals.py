@@ -1,4 +1,4 @@
-"""Holds back Ctrl-C and SIGTERM until training has been saved."""
+"""Defers Ctrl-C and SIGTERM until training has been saved."""
 
 import signal
 import threading

@@ -17,7 +17,7 @@ from sweep_jax.runs import Clock, Draw, Method, Terms, Tree
 
 
 class Inputs(NamedTuple):
-    """What differs between the runs of a group. Its arrays are padded, and `Sizes` has the true counts."""
+    """The inputs that differ between the runs of a group. They are padded; `Sizes` has the true counts."""
 
     seed: Array
     settings: dict[str, Array]
@@ -26,7 +26,7 @@ class Inputs(NamedTuple):
 
 
 class Sizes(NamedTuple):
-    """The counts that the runs of a group share. They are data, so that changing one compiles nothing."""
+    """The counts that a group's runs share. They are traced, so changing one needs no new compilation."""
 
     steps: Array  # in an epoch
     valid_rows: Array
@@ -153,7 +153,7 @@ class Trainer:
     def advance_and_close(
         self, old: Progress, inputs: Inputs, data: Tree, sizes: Sizes, first: Array, last: Array
     ) -> Progress:
-        """Advances, and closes the epoch if `last` is its end. It needs all of the data."""
+        """Calls `advance`, then `close_epoch` if the epoch ends. All data must be on the device."""
         new, ended = self.advance(old, inputs, data, sizes, first, last), last % sizes.steps == 0
         error = None
         if inputs.valid_rows is not None:
@@ -173,13 +173,13 @@ class Trainer:
         finite = jnp.isfinite(error)
         improved = closes & finite & (error < old.validation[old.best_epoch])
         best_epoch = jnp.where(improved, epoch, old.best_epoch)
-        goes_on = finite & (epoch + 1 < sizes.epochs) & (epoch - best_epoch < sizes.patience)
+        continues = finite & (epoch + 1 < sizes.epochs) & (epoch - best_epoch < sizes.patience)
         validation = old.validation.at[epoch].set(jnp.where(finite, error, jnp.nan))
         return old._replace(
             best_model=_select(improved, old.model, old.best_model),
             best_epoch=best_epoch,
             epochs_done=epoch + (closes & finite),
-            active=jnp.where(closes, goes_on, old.active),
+            active=jnp.where(closes, continues, old.active),
             validation=jnp.where(closes, validation, old.validation),
             failed_step=jnp.where(closes & ~finite, (epoch + 1) * sizes.steps - 1, old.failed_step),
         )

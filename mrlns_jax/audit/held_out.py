@@ -34,7 +34,7 @@ class Fold(NamedTuple):
     constant: np.ndarray
 
     def predict(self, names: Sequence[str], replaced: Views | None = None) -> np.ndarray:
-        """A row that has none of the named modalities gets the constant."""
+        """Predicts the test rows from the named modalities. A row with none gets the constant."""
         views, outputs = self.views | (replaced or {}), np.tile(self.constant, (len(self.test), 1))
         if names and len(rows := np.flatnonzero(viewing.present(views, names))):
             outputs[rows] = self.model(viewing.rows_of(views, rows), tuple(names))
@@ -100,7 +100,7 @@ class HeldOut:
         return -np.log(np.maximum(outputs[np.arange(len(rows)), self.labels[rows]], _LEAST_PROBABILITY))
 
     def right(self, outputs: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        """A value counts as right if it lies on the label's side of the median."""
+        """Marks the correct predictions. In regression, they are on the label's side of the median."""
         if self.classifies:
             return outputs.argmax(axis=1) == self.labels[rows]
         middle = np.median(self.labels)
@@ -175,12 +175,12 @@ class HeldOut:
         return model
 
     def _masked(self, train: np.ndarray) -> Model:
-        """`mrlns_plus` has weights of its own for each subset, so one fit serves all."""
+        """Fits `mrlns_plus` once. It has fusion weights for every subset, so it needs no refit."""
         rows = train[self.has(*self.names)[train]]
         return self._hiding(self._fit(viewing.rows_of(self.views, rows), rows))
 
     def _own_folds(self, count: int) -> Iterator[tuple[Split, Model]]:
-        """The folds inside `mrlns_plus` are the audit's, so its experts are fitted once."""
+        """Uses the internal folds of `mrlns_plus` as the audit's, so that its experts are fitted once."""
         settings = {**(self._estimator.settings or {}), "plus_folds": count}
         known = np.flatnonzero(self.has(*self.names))
         estimator = clone(self._estimator).set_params(settings=settings)

@@ -97,13 +97,13 @@ def _per_row(data: HeldOut, fold: Fold) -> dict[Any, np.ndarray]:
     for name in data.names:
         found["without", name] = data.losses(fold.predict([m for m in data.names if m != name]), rows)
         found["alone", name] = data.losses(fold.predict([name]), rows)
-        spoiled, owners = [], np.flatnonzero(data.has(name)[rows])
+        flipped, owners = [], np.flatnonzero(data.has(name)[rows])
         for _ in range(_EXCHANGES):
             sources = np.arange(len(rows))
             sources[owners] = donors(owners, data.rng)
             exchanged = fold.predict(data.names, {name: views.take(fold.views[name], sources)})
-            spoiled.append(data.right(full, rows) & ~data.right(exchanged, rows))
-        found["pns", name] = np.mean(spoiled, axis=0)
+            flipped.append(data.right(full, rows) & ~data.right(exchanged, rows))
+        found["pns", name] = np.mean(flipped, axis=0)
     return found
 
 

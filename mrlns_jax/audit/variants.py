@@ -35,13 +35,13 @@ def unchanged(data: Dataset, rows: np.ndarray) -> np.ndarray:
 
 
 def donors(rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Returns another of the rows for each."""
+    """Returns, for each of the rows, a different one to take a modality from."""
     order = rng.permutation(len(rows))
     return rows[np.roll(order, 1)[np.argsort(order)]]
 
 
 def with_missing(data: Dataset, rows: np.ndarray, rng: np.random.Generator) -> Variant:
-    """Each modality of a row is absent with probability ½, and at least one stays."""
+    """Removes each modality of a row with probability ½, but always keeps at least one."""
     sources, present = unchanged(data, rows), data.present[rows]
     kept = np.zeros_like(present)
     while len(again := np.flatnonzero(present.any(axis=1) & ~kept.any(axis=1))):
@@ -50,10 +50,10 @@ def with_missing(data: Dataset, rows: np.ndarray, rng: np.random.Generator) -> V
 
 
 def with_conflict(data: Dataset, rows: np.ndarray, rng: np.random.Generator, classes: bool) -> Variant:
-    """Follows the protocol of ECML (Xu et al., 2024).
+    """Corrupts the rows by the conflict protocol of ECML (Xu et al., 2024).
 
-    In a tenth of the rows, between none and all but one of the modalities get noise. In four tenths, one
-    modality is that of a row of the next class or, for values, of any other row.
+    In 10% of the rows, between none and all but one of the modalities get noise. In 40%, one modality is
+    replaced by that of a row from the next class or, in regression, of any other row.
     """
     sources, others = unchanged(data, rows), donors(rows, rng)
     count, modalities = sources.shape
@@ -86,7 +86,7 @@ def _only(rows: np.ndarray, x: np.ndarray) -> np.ndarray:
 
 
 def outputs_of(fitted: Fitted, data: Dataset, variant: Variant, seed: int = 0) -> np.ndarray:
-    """An absent modality reaches the model as it would if the user had given a row of NaN."""
+    """Returns the model's outputs for a variant. An absent modality acts as a row of NaN would."""
     rng, size, parts = np.random.default_rng(seed), _BLOCKS_AT_ONCE * block_size(data.values), []
     deviations = None if variant.noisy is None else _half_ranges(data)
     for first in range(0, len(variant.sources), size):

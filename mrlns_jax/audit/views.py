@@ -1,4 +1,4 @@
-"""The user's modalities as an audit hands them to an estimator: unencoded, and by name."""
+"""Selects and joins the user's modalities for an audit. They stay unencoded, in a dictionary by name."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -58,7 +58,7 @@ def present(views: Views, names: Sequence[str]) -> np.ndarray:
 
 
 def absent(x: Any) -> Any:
-    """Returns a modality of the same shape that no row has."""
+    """Returns a modality of the same shape that is missing in every row."""
     if isinstance(x, Frames):
         return Frames(np.zeros_like(x.values), np.zeros_like(x.lengths))
     if isinstance(x, pd.DataFrame):

@@ -22,11 +22,11 @@ class PlainVAE(Network):
 
 
 class Unpaired(PlainVAE):
-    """L = ⟨R⟩ + regulariser. The representation is the posterior's mean."""
+    """A VAE that ignores the pairs, with the loss ⟨R⟩ + regulariser. Its code is the posterior's mean."""
 
     @abstractmethod
     def regulariser(self, key: Array, step: Array, mean: Array, log_variance: Array, z: Array) -> Array:
-        """Returns the loss at R = 0, from N×d arrays."""
+        """Returns the loss without its reconstruction error, given N×d arrays."""
 
     def loss(self, params: Tree, state: Tree, x: Array, group: Array, key: Array, step: Array) -> Losses:
         keys = jax.random.split(key, 3)
@@ -47,7 +47,7 @@ def halves(code: Array) -> list[Array]:
 
 
 class SplitCode(PlainVAE):
-    """The representation is one input's content mean. Each half is `latent` wide."""
+    """A VAE whose latent vector has a content half and a style half. Its code is the content's mean."""
 
     @property
     def width(self) -> int:

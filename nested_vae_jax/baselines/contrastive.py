@@ -56,7 +56,7 @@ def contrastive_loss(
 
 
 class Contrastive(Denoising):
-    """The representation is the unit vector that the loss compares."""
+    """An encoder that is trained with `contrastive_loss`. Its code is its output, scaled to unit length."""
 
     shared_latent: SharedWidth = 8
     temperature: Annotated[float, "The temperature τ.", "(0, inf)"] = 0.1

@@ -102,10 +102,10 @@ def mathieu_discriminator_loss(real_logits: ArrayLike, fake_logits: ArrayLike) -
 
 
 class Mathieu(SplitCode):
-    """Both players move in one step, each on its own loss.
+    """A VAE with a discriminator. Both are updated in the same step, each on its own loss.
 
-    Adam keeps its moments per weight, so this is the same as one Adam for each. The third input of a
-    pair is a member of the next pair in the batch, which was drawn independently.
+    Adam keeps its moments for each weight, so this equals having one Adam for each. The method needs a third,
+    unrelated input for each pair, and takes it from the next pair in the batch.
     """
 
     mathieu_adversarial: Annotated[float, "The weight of the adversarial loss."] = 0.01
