@@ -1,3 +1,6 @@
+import contextlib
+import gzip
+import io
 import pickle
 import re
 import shlex
@@ -7,25 +10,100 @@ import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
+from scipy import sparse
 
+import mrlns_jax
+import nested_vae_jax
+import sweep_jax
 from experiments.harness import flags
 from experiments.mrlns.settings import BINARY as MRLNS
 from experiments.nested_vae.settings import BINARY as NESTED_VAE
 
 ROOT = Path(__file__).parents[2]
-TEXT = "\n".join(page.read_text("utf-8") for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))])
-SNIPPETS = re.findall(r"```python\n(.*?)```", TEXT, re.DOTALL)
+PAGES = {page.stem: page.read_text("utf-8") for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+TEXT = "\n".join(PAGES.values())
 COMMANDS = re.findall(r"^((?:mrlns|nested-vae) --[^#\n]*)", TEXT.replace("\\\n", ""), re.MULTILINE)
+# A block of Python, and the block of text that may follow it to show what it prints.
+SNIPPET = re.compile(r"```python\n(.*?)```(?:\n\n```text\n(.*?)```)?", re.DOTALL)
+DECIMAL = re.compile(r"-?\d+\.\d+")
+
+
+def snippets():
+    for page, text in PAGES.items():
+        for index, (code, shown) in enumerate([] if page.startswith("tutorial") else SNIPPET.findall(text)):
+            extra = "-with_scanpy" if "import scanpy" in code else ""
+            yield pytest.param(code, shown, id=f"{page}-{index}{extra}")
+
+
+def run_snippet(code, shown, names):
+    """The words must be as shown. Decimals may differ a little, since rounding errors grow in training."""
+    with contextlib.redirect_stdout(io.StringIO()) as output:
+        exec(code, names)
+    if shown:
+        printed = output.getvalue()
+        assert DECIMAL.sub("#", printed).split() == DECIMAL.sub("#", shown).split(), printed
+        found, expected = ([float(number) for number in DECIMAL.findall(text)] for text in (printed, shown))
+        assert found == pytest.approx(expected, abs=0.05), printed
+
+
+def run_tutorial(page):
+    """A tutorial's snippets share their variables, and must save the pictures that it shows."""
+    names = {}
+    for code, shown in SNIPPET.findall(PAGES[page]):
+        assert shown or "print(" not in code
+        run_snippet(code, shown, names)
+    pictures = re.findall(r"\]\(figures/(.*?)\)", PAGES[page])
+    assert sorted(pictures) == sorted(path.name for path in Path().glob("*.png"))
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("index", range(len(SNIPPETS)))
-def test_the_assertions_of_each_python_snippet_hold(index, tmp_path, monkeypatch):
+@pytest.mark.parametrize(("code", "shown"), list(snippets()))
+def test_each_python_snippet_does_what_it_asserts_or_shows(code, shown, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    assert "assert " in SNIPPETS[index]
-    if "import scanpy" in SNIPPETS[index]:
+    assert "assert " in code or shown
+    if "import scanpy" in code:
         pytest.importorskip("scanpy")
-    exec(SNIPPETS[index], {})
+    run_snippet(code, shown, {})
+
+
+@pytest.mark.slow
+def test_the_mrlns_tutorial(real_data, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("adult.data").write_bytes(gzip.decompress((real_data / "adult/adult.data.gz").read_bytes()))
+    run_tutorial("tutorial-mrlns")
+
+
+@pytest.mark.slow
+def test_the_nested_vae_tutorial_with_scanpy(real_data, tmp_path, monkeypatch):
+    scanpy = pytest.importorskip("scanpy")
+    monkeypatch.chdir(tmp_path)
+    file = np.load(real_data / "pairs/pbmc.npz")
+    labels = {"cell_type": file["group"], "batch": file["domain"]}
+    scanpy.AnnData(sparse.csr_matrix(file["counts"].astype("float32")), labels).write_h5ad("pbmc.h5ad")
+    run_tutorial("tutorial-nested-vae")
+
+
+def test_each_tutorial_has_a_test_above():
+    assert [page for page in PAGES if page.startswith("tutorial")] == [
+        "tutorial-mrlns",
+        "tutorial-nested-vae",
+    ]
+
+
+def test_the_api_reference_lists_every_public_name():
+    pages = "".join(page.read_text("utf-8") for page in ROOT.glob("docs/api/*.md"))
+    packages = mrlns_jax, nested_vae_jax, sweep_jax
+    public = [f"{package.__name__}.{name}" for package in packages for name in package.__all__]
+    assert sorted(re.findall(r"^::: (.*)", pages, re.MULTILINE)) == sorted(public)
+
+
+def test_the_links_of_the_readme_lead_to_files_and_headings():
+    """The strict build of the site checks those of the other pages."""
+    for path, anchor in re.findall(r"\]\(([^)#]+)#?([^)]*)\)", PAGES["README"]):
+        assert (ROOT / path).exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", PAGES[Path(path).stem], re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings]
 
 
 @pytest.mark.parametrize("command", [command for command in COMMANDS if "--experiment" in command])

@@ -1,0 +1,88 @@
+site_name: MRLNS and NestedVAE
+site_description: Find which data sources a prediction needs, and remove a nuisance from an embedding.
+use_directory_urls: false  # The built site then also opens from disk.
+exclude_docs: "*.py"
+
+validation:
+  omitted_files: warn
+  absolute_links: warn
+  unrecognized_links: warn
+  anchors: warn
+
+theme:
+  name: material
+  font: false  # Nothing is fetched from other hosts.
+  features: [content.code.copy, navigation.footer, navigation.sections]
+  palette:
+    - media: "(prefers-color-scheme: light)"
+      scheme: default
+    - media: "(prefers-color-scheme: dark)"
+      scheme: slate
+
+extra_css: [style.css]
+
+markdown_extensions:
+  - pymdownx.highlight
+  - pymdownx.superfences
+  - toc:
+      permalink: true
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [.]
+          options:
+            extensions: [docs/api/runtime_names.py]
+            docstring_options:
+              returns_multiple_items: false
+              returns_named_value: false
+              warn_missing_types: false
+            docstring_section_style: list
+            filters: ["!^_", "!_$"]  # The classes list their fitted attributes.
+            heading_level: 3
+            inherited_members: true
+            line_length: 80
+            members_order: alphabetical
+            merge_init_into_class: true
+            separate_signature: true
+            show_bases: false
+            show_root_full_path: false
+            show_root_heading: true
+            show_source: false
+
+nav:
+  - Start:
+      - Overview: index.md
+      - Which method to use: choosing.md
+  - Tutorials:
+      - From a raw table to an audit: tutorial-mrlns.md
+      - From AnnData to a corrected embedding: tutorial-nested-vae.md
+  - In Python:
+      - Your own data: own-data.md
+      - Columns: columns.md
+      - The audit: audit.md
+      - Pairs and batches: pairs.md
+      - Losses and the training engine: python.md
+  - On the command line:
+      - Your own files: own-files.md
+      - Reports and metrics: reports.md
+      - Flags, sweeps and resuming: command-line.md
+  - Our methods:
+      - mrlns_plus: mrlns-plus.md
+      - nested_vae_plus: nested-vae-plus.md
+  - The papers' results:
+      - MRLNS: mrlns.md
+      - Sentiment analysis: sentiment.md
+      - NestedVAE: nested-vae.md
+  - Reference:
+      - Glossary: glossary.md
+      - mrlns_jax: api/mrlns.md
+      - nested_vae_jax: api/nested-vae.md
+      - sweep_jax: api/sweep.md
+      - Speed and scale: speed.md
+      - File formats: formats.md
+  - Contributing:
+      - Architecture: architecture.md
+      - Development: development.md
