@@ -12,11 +12,6 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent
 SCRIPTS = ROOT / ".venv" / ("Scripts" if os.name == "nt" else "bin")
 OLDEST_PYTHON = (3, 11)
-DEMOS = {
-    "runs/demo/mrlns": "mrlns --experiment=synthetic --s=0.7 --seeds=4 --epochs=10",
-    "runs/demo/nested-vae": "nested-vae --experiment=rotated_mnist --epochs=20 "
-    "--methods=nested_vae,nested_vae_plus,beta_vae,pca",
-}
 
 
 def call(program: str, *arguments: str) -> None:
@@ -36,11 +31,7 @@ def main(arguments: list[str]) -> None:
         sys.exit("This needs Python 3.11 or newer.")
     if arguments == ["demo"]:
         install(".")
-        for folder, command in DEMOS.items():
-            call(*command.split(), f"--workdir={folder}")
-        print(
-            "\nOpen these reports in a browser:", *(ROOT / name / "report.html" for name in DEMOS), sep="\n  "
-        )
+        call("python", "-m", "experiments.demo")
     elif arguments[:1] == ["test"]:
         install(".[dev]")
         call("python", "-m", "pytest", "--numprocesses=2", *arguments[1:])

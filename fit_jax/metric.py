@@ -25,3 +25,10 @@ class Metric(NamedTuple):
 def number(value: float) -> str:
     """Formats a score with three significant digits, or as a whole number if it has more."""
     return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+
+
+def score_text(value: float) -> str:
+    """Formats a score with three decimals, or with three significant digits if it is large or tiny."""
+    if value == 0 or 0.01 <= abs(value) < 10:
+        return f"{value:.3f}"
+    return f"{value:.1f}" if 10 <= abs(value) < 100 else number(value)

@@ -3,7 +3,7 @@
 import io
 import textwrap
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import matplotlib as mpl
 import numpy as np
@@ -12,7 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure, FigureBase
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 
-from fit_jax.metric import Metric, number
+from fit_jax.metric import Metric, score_text
 
 WIDTH = 4.4  # inches. A panel of this width is still legible on a phone.
 GREY = "0.5"
@@ -101,7 +101,7 @@ def draw_scores(
         axis.plot([low, high], [row, row], color=colour, linewidth=2, alpha=0.6, solid_capstyle="butt")
         axis.plot(value, row, "o", color=colour, label=name)
         if np.isfinite(value):
-            text = f"{value:.3f}" if 0.01 <= abs(value) < 10 else number(value)
+            text = score_text(value)
             label = axis.annotate(text, (value, row), (0, 6), textcoords="offset points", ha="center", size=8)
             label.set_bbox({"color": axis.get_facecolor(), "pad": 0})  # It covers the line of chance.
     if metric.chance is not None:
@@ -112,3 +112,27 @@ def draw_scores(
     axis.locator_params(axis="x", nbins=5)
     axis.tick_params(axis="y", length=0)
     axis.spines["left"].set_visible(False)
+
+
+class ScorePanel(NamedTuple):
+    """One metric that runs up to 1, and the scores on it that `draw_scores` takes."""
+
+    title: str
+    metric: Metric
+    scores: Mapping[str, tuple[float, float, float]]
+
+
+def draw_score_panels(figure: FigureBase, scored: Collection[ScorePanel], controls: Collection[str]) -> None:
+    """Draws the panels one above the other."""
+    for axis, panel in zip(figure.subplots(len(scored), squeeze=False).flat, scored, strict=True):
+        axis.update_datalim([(1, 0)])  # A scale that ends early would make a small difference look large.
+        draw_scores(axis, panel.scores, panel.metric, controls)
+        axis.set_title(panel.title)
+
+
+@style()
+def scores_figure(scored: Collection[ScorePanel], controls: Collection[str]) -> Figure:
+    """Returns a figure that holds only those panels."""
+    figure = NotebookFigure(WIDTH, sum(scores_height(len(panel.scores)) for panel in scored))
+    draw_score_panels(figure, scored, controls)
+    return figure

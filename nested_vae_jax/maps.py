@@ -32,6 +32,11 @@ class Labels(NamedTuple):
     numbers: np.ndarray
     names: Sequence[str]
 
+    @property
+    def are_small_groups(self) -> bool:
+        """Whether the labels mark pairs or the like, which colours alone cannot show."""
+        return bool(self.numbers.min() >= 0) and not are_classes(self.numbers)
+
 
 def mapped_rows(rows: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
     """Returns a sample of the rows that is quick to map. Groups of a few rows, such as pairs, stay whole."""
@@ -99,7 +104,7 @@ def draw_maps(figure: FigureBase, points: Mapping[str, np.ndarray], colourings: 
         axes = row.subplots(1, len(points), squeeze=False).flat
         for axis, (title, own) in zip(axes, points.items(), strict=True):
             _draw_points(axis, own, colours, f"{title}, by {shortened(kind, 20)}")
-            if labels.numbers.min() >= 0 and not are_classes(labels.numbers):
+            if labels.are_small_groups:
                 members = [own[labels.numbers == number] for number in np.unique(labels.numbers)]
                 axis.add_collection(LineCollection(members, colors="0.6", linewidths=0.3, zorder=0))
         names, columns = _legend_entries(labels)

@@ -1,27 +1,19 @@
 """The picture of a fitted model: the data before and after, and what is kept against what is forgotten."""
 
-from collections.abc import Collection, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure, FigureBase
+from matplotlib.figure import Figure
 
 from fit_jax.data.forms import row_count
 from fit_jax.metric import Metric
-from fit_jax.plots import WIDTH, NotebookFigure, draw_scores, scores_height, style
+from fit_jax.plots import WIDTH, NotebookFigure, ScorePanel, draw_score_panels, style
 from nested_vae_jax import inputs, maps
 from nested_vae_jax.estimator import NestedVAE
 
 _BEFORE, _AFTER = "before (PCA)", "after (code)"
-
-
-class ScorePanel(NamedTuple):
-    """One metric's value, with its low and high limits, for each code by name."""
-
-    title: str
-    metric: Metric
-    scores: Mapping[str, tuple[float, float, float]]
 
 
 @style()
@@ -72,7 +64,7 @@ def plot_codes(model: NestedVAE, X: Any, groups: Any = None, domains: Any = None
     figure = NotebookFigure(maps.WIDTH + WIDTH, maps.maps_height(colourings))
     left, right = figure.subfigures(1, 2, squeeze=False, width_ratios=[maps.WIDTH, WIDTH]).flat
     maps.draw_maps(left, points, colourings)
-    _draw_panels(right, scored, [_BEFORE])
+    draw_score_panels(right, scored, [_BEFORE])
     return figure
 
 
@@ -82,21 +74,6 @@ def maps_figure(points: Mapping[str, np.ndarray], colourings: Mapping[str, maps.
     figure = NotebookFigure(maps.WIDTH, maps.maps_height(colourings))
     maps.draw_maps(figure, points, colourings)
     return figure
-
-
-@style()
-def scores_figure(scored: Collection[ScorePanel], controls: Collection[str]) -> Figure:
-    """Returns the right half of `plot_codes` on its own."""
-    figure = NotebookFigure(WIDTH, sum(scores_height(len(panel.scores)) for panel in scored))
-    _draw_panels(figure, scored, controls)
-    return figure
-
-
-def _draw_panels(figure: FigureBase, scored: Collection[ScorePanel], controls: Collection[str]) -> None:
-    for axis, panel in zip(figure.subplots(len(scored), squeeze=False).flat, scored, strict=True):
-        axis.update_datalim([(1, 0)])  # A scale that ends early would make a small difference look large.
-        draw_scores(axis, panel.scores, panel.metric, controls)
-        axis.set_title(panel.title)
 
 
 def _score_panels(audit: pd.DataFrame) -> list[ScorePanel]:

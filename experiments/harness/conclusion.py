@@ -1,4 +1,6 @@
-"""The sentences that a report opens with: which method leads, by how much, and whether that is noise."""
+"""Which setting of each method a report speaks of, which method leads, and whether that is noise."""
+
+from typing import NamedTuple
 
 import pandas as pd
 
@@ -6,9 +8,48 @@ from experiments.harness.selection import choices_of, ranking
 from experiments.harness.study import Study
 from experiments.harness.summary import paired_interval, spread
 
+NO_CHOICE = "No setting is picked, as these are test scores. Pick one with --score_on=valid."
 
-def label(method: str, choice: str) -> str:
-    return method if choice == "all" else f"{method} with {choice.replace(';', ', ')}"
+
+class Candidate(NamedTuple):
+    """A method at one value of each swept setting. `choice` is "all" if nothing is swept."""
+
+    method: str
+    choice: str
+
+    @property
+    def label(self) -> str:
+        return self.method if self.choice == "all" else f"{self.method} with {self.choice.replace(';', ', ')}"
+
+    def rows(self, study: Study, results: pd.DataFrame) -> pd.DataFrame:
+        return results[(results.method == self.method) & (choices_of(study, results) == self.choice)]
+
+    def by_seed(self, study: Study, results: pd.DataFrame, metric: str) -> pd.Series:
+        """Returns each seed's score, as a mean over the folds."""
+        return self.rows(study, results[results.metric == metric]).groupby("seed").value.mean()
+
+    def seed_range(self, study: Study, results: pd.DataFrame, metric: str) -> tuple[float, float, float]:
+        """Returns the mean, the lowest and the highest of the seeds' scores."""
+        scores = self.by_seed(study, results, metric)
+        return scores.mean(), scores.min(), scores.max()
+
+
+def _is_validated(study: Study, results: pd.DataFrame) -> bool:
+    return bool((results.metric == f"valid_{study.criterion[0]}").any())
+
+
+def cannot_choose(study: Study, results: pd.DataFrame) -> bool:
+    """Returns whether settings are swept without validation scores, which alone may choose among them."""
+    return len(study.settings.grid()) > 1 and not _is_validated(study, results)
+
+
+def candidates(study: Study, results: pd.DataFrame) -> list[Candidate]:
+    """Returns each method at its best setting, the best first; or at every setting, if none can be chosen."""
+    if cannot_choose(study, results):
+        pairs = zip(results.method, choices_of(study, results), strict=True)
+        return [Candidate(*pair) for pair in dict.fromkeys(pairs)]
+    order = ranking(study, results, "valid_" if _is_validated(study, results) else "")
+    return list(map(Candidate, order.method, order.choice))
 
 
 def _lead(leader: pd.Series, second: pd.Series, name: str) -> str:
@@ -25,31 +66,23 @@ def _lead(leader: pd.Series, second: pd.Series, name: str) -> str:
     )
 
 
-def conclusion(study: Study, results: pd.DataFrame) -> list[str]:
-    """Settings are chosen on validation data or not at all."""
-    metric = study.criterion[0]
-    validated, tested = ((results.metric == name).any() for name in (f"valid_{metric}", metric))
-    if not validated and len(study.settings.grid()) > 1:
-        return (
-            ["No setting is picked, as these are test scores. Pick one with --score_on=valid."]
-            if tested
-            else []
-        )
-    order = ranking(study, results, "valid_" if validated else "")
-    if order.empty:
+def standings(study: Study, results: pd.DataFrame) -> list[str]:
+    """Returns a note on which method leads on the study's criterion, if there is anything to compare."""
+    order, swept = candidates(study, results), len(study.settings.grid()) > 1
+    if cannot_choose(study, results) or not order or (len(order) == 1 and not swept):
         return []
-    shown, choices = metric if tested else f"valid_{metric}", choices_of(study, results)
-    runs = [results[(results.method == row.method) & (choices == row.choice)] for row in order.itertuples()]
-    by_seed = [rows[rows.metric == shown].groupby("seed").value.mean() for rows in runs]
-    names = list(map(label, order.method, order.choice))
-    where = "validation data" if validated else "test data"
-    opening = (
-        f"{names[0]} does best on {where}. Its"
-        if len(order) > 1 or names[0] != order.method.iloc[0]
-        else f"{names[0]}'s"
-    )
-    sentences = [f"{opening} {'test' if tested else 'validation'} {metric} is {spread(by_seed[0])}."]
-    sentences += [_lead(by_seed[0], by_seed[1], names[1])] if len(order) > 1 else []
-    if len(order) > 1 and len(study.settings.grid()) > 1:
-        sentences.append(f"Each method's best setting on validation data: {'; '.join(names)}.")
-    return sentences + study.findings(runs[0])
+    metric = study.criterion[0]
+    tested = (results.metric == metric).any()
+    shown = metric if tested else f"valid_{metric}"
+    by_seed = [each.by_seed(study, results, shown) for each in order[:2]]
+    sentences = [
+        f"{order[0].label} does best on {'validation' if _is_validated(study, results) else 'test'} data.",
+        f"Its {'test' if tested else 'validation'} score ({study.metric_titles()[shown].title}) is "
+        f"{spread(by_seed[0])}.",
+    ]
+    if len(order) > 1:
+        sentences.append(_lead(by_seed[0], by_seed[1], order[1].label))
+    if len(order) > 1 and swept:
+        best = "; ".join(each.label for each in order)
+        sentences.append(f"Each method's best setting on validation data: {best}.")
+    return [" ".join(sentences)]

@@ -15,6 +15,7 @@ from experiments.harness.record import Record
 from experiments.harness.settings import Settings
 from fit_jax.data.dataset import Dataset
 from fit_jax.fitted import Fitted
+from fit_jax.metric import Metric
 from fit_jax.model import Trial
 from sweep_jax.blocks import blocks
 
@@ -60,11 +61,19 @@ Trained = tuple[Case, Fitted]
 
 @dataclass(frozen=True)
 class Picture:
-    """`name` is the file's. Without a figure, the caption says why there is none."""
+    """A figure of the report.
+
+    Attributes:
+        name: The name of its file, without the suffix.
+        caption: How to read it. Without a figure, this says why there is none.
+        figure: What is drawn.
+        shows_images: Whether it holds images, whose colours a dark page must leave as they are.
+    """
 
     name: str
     caption: str
     figure: Figure | None
+    shows_images: bool = False
 
 
 class Table(NamedTuple):
@@ -138,17 +147,17 @@ class Study(ABC):
     def comparisons(self) -> list[tuple[str, str]]:
         """Returns the pairs of a method and a control whose differences the summary shows."""
 
+    @abstractmethod
+    def metric_titles(self) -> dict[str, Metric]:
+        """Returns the title, direction and chance level of each metric, by its name in `results.csv`."""
+
+    @abstractmethod
+    def examine(self, results: pd.DataFrame, finished: Mapping[str, Sequence[Trained]]) -> list[str]:
+        """Returns the two or three sentences that open the report. Its tables and pictures come after."""
+
     def across_folds(self, scores: pd.DataFrame) -> dict[str, float]:
         """Returns the metrics that span the folds of one seed, from a table of folds by metrics."""
         return {}
-
-    def examine(self, results: pd.DataFrame, finished: Mapping[str, Sequence[Trained]]) -> list[str] | None:
-        """Sees all runs before the report is written. It may return sentences to open that with."""
-        return None
-
-    def findings(self, results: pd.DataFrame) -> list[str]:
-        """Returns sentences for the conclusion, from the results of the leading method at its setting."""
-        return []
 
     def own_tables(self, results: pd.DataFrame) -> list[Table]:
         """Returns tables of text to follow those that `tables` names."""
@@ -159,5 +168,5 @@ class Study(ABC):
         return []
 
     def pictures(self, first: Sequence[Trained], results: pd.DataFrame) -> Iterator[Picture]:
-        """Yields the report's own pictures, from each method's first finished run and from all results."""
+        """Yields the pictures, of which the first opens the report. `first` has each method's first run."""
         return iter(())

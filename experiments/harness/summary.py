@@ -1,6 +1,6 @@
 """From tidy results to tables of text: means, spreads and paired differences."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -8,10 +8,12 @@ from scipy import stats
 
 from experiments.harness.selection import choices_of
 from experiments.harness.study import Study, Table, setting_name
+from fit_jax.metric import Metric, number
 
 LEGEND = (
-    "Cells with ± are the mean and the standard deviation over n seeds. Unless a table says otherwise, "
-    "differences are paired by seed, with a 95% t interval that is not corrected for how many there are."
+    "Figures with ± are the mean and the standard deviation over n seeds. Unless a table says otherwise, "
+    "differences are paired by seed, with a 95% t interval that is not corrected for how many there are. "
+    "↑ marks a metric for which higher is better, and ↓ one for which lower is."
 )
 
 
@@ -48,6 +50,19 @@ def tables(study: Study, results: pd.DataFrame) -> list[Table]:
             per_fold = rows[~rows.setting.isin(map(setting_name, study.settings.grid()))]
             found.append(Table(f"{title}, by fold", _figures(study, _by_run(per_fold, wanted))))
     return [table for table in found if not table.cells.empty]
+
+
+def metrics_table(metrics: Mapping[str, Metric], results: pd.DataFrame) -> list[Table]:
+    """Returns the table that links each title to its name in `results.csv`, its direction and chance."""
+    scored = set(results.metric)
+    lines = [
+        {"metric": metric.title, "name in results.csv": name, "better": metric.better or "neither"}
+        | {"chance": "" if metric.chance is None else number(metric.chance)}
+        for name, metric in metrics.items()
+        if name in scored and not (name.startswith("valid_") and name.removeprefix("valid_") in scored)
+    ]
+    caption = "In results.csv, the name of a score on the validation rows starts with valid_."
+    return [Table("What the metrics are", pd.DataFrame(lines), caption)] if lines else []
 
 
 def _pooled(study: Study, rows: pd.DataFrame) -> pd.DataFrame:

@@ -32,7 +32,18 @@ def metrics(figures: Mapping[str, Any], metric: str) -> dict[str, float]:
     return named
 
 
-def tables(results: pd.DataFrame, names: Sequence[str], metric: str) -> list[Table]:
+def mean_ablations(results: pd.DataFrame, names: Sequence[str], metric: str) -> pd.DataFrame | None:
+    """Returns the runs' mean scores as an estimator's `audit` lays them out, if the results have them."""
+    means = results.groupby("metric").value.mean()
+    if f"{metric}_removed_all" not in means:
+        return None
+    numbers = range(1, len(names) + 1)
+    columns = {kind: [means[f"{metric}_{kind}_{number}"] for number in numbers] for kind in ABLATIONS}
+    return pd.DataFrame({"all": means[metric], "none": means[f"{metric}_removed_all"], **columns}, names)
+
+
+def tables(results: pd.DataFrame, names: Sequence[str], metric: str, title: str) -> list[Table]:
+    """`metric` is the name of the score in `results.csv`, and `title` is what the reader sees."""
     ablations, complements = [], []
     for (setting, method), rows in results.groupby(["setting", "method"], sort=False):
         runs = rows.pivot(index="seed", columns="metric", values="value")
@@ -53,7 +64,7 @@ def tables(results: pd.DataFrame, names: Sequence[str], metric: str) -> list[Tab
                     | {title: f"{own[f'delta_{key}']:.2f}" for title, key in _DELTAS.items()}
                 )
     found = [
-        Table(f"Each trained model's {metric} without each modality", frame(ablations), _CAPTION),
+        Table(f"Each trained model's {title.lower()} without each modality", frame(ablations), _CAPTION),
         Table("The codes against their complements", frame(complements), _COMPLEMENTS),
     ]
     return [table for table in found if not table.cells.empty]

@@ -1,6 +1,6 @@
 """MRLNS on a user's own modalities."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict
 from functools import partial
 from typing import Any
@@ -9,13 +9,11 @@ import jax
 import numpy as np
 import pandas as pd
 
-from experiments.harness.conclusion import label
 from experiments.harness.errors import UserError, as_user_error, choices
 from experiments.harness.record import Record
-from experiments.harness.selection import ranking
 from experiments.harness.settings import Settings
 from experiments.harness.study import Case, Table, Trained, fingerprint, setting_name
-from experiments.mrlns import intervals, verdicts
+from experiments.mrlns import verdicts
 from experiments.mrlns.partition import Partition, partition, warn_of_absent_classes
 from experiments.mrlns.scorer import Scorer
 from experiments.mrlns.settings import CustomOptions
@@ -29,6 +27,7 @@ from fit_jax.data.dataset import Dataset
 from fit_jax.data.kinds.sequence import framed
 from fit_jax.data.review import warn_of_suspects
 from fit_jax.fitted import Fitted
+from mrlns_jax.audit.intervals import Estimate
 from mrlns_jax.audit.scores import predictions
 from mrlns_jax.family import CONTROLS, grid_kind
 from mrlns_jax.target import Target
@@ -46,7 +45,6 @@ def _typed(text: np.ndarray) -> np.ndarray:
 class Custom(ModalityStudy):
     """Features, and labels that are values, are standardised by the training rows of each fold."""
 
-    title = "MRLNS on your data"
     pooled = True
 
     def __init__(self, settings: Settings, record: Record) -> None:
@@ -92,8 +90,8 @@ class Custom(ModalityStudy):
         self.tables = {"Test rows": metrics, "Validation rows": [f"valid_{metric}" for metric in metrics]}
         task, data = f"Classification into {len(known)} classes" if classes else "Regression", self._first
         self.notes = [f"{task} of '{flags['label']}' from {shapes(data)}. {parts.note}", OPTIMISM]
+        self.title = f"MRLNS on your data: predicting '{flags['label']}'"
         self._add_controls()
-        self._intervals: list[Table] = []
 
     def data(self, case: Case) -> Dataset:
         return self._data[setting_name(case.fold), grid_kind(case.method, self.config())]
@@ -119,24 +117,17 @@ class Custom(ModalityStudy):
     def comparisons(self) -> list[tuple[str, str]]:
         return []  # `examine` compares the methods over rows too, and not only over seeds.
 
-    def examine(self, results: pd.DataFrame, finished: Mapping[str, Sequence[Trained]]) -> list[str]:
-        order, estimates, asked_for = ranking(self, results), {}, []
-        for method, choice in zip(order.method, order.choice, strict=True):
-            runs = [(c, f, self.data(c)) for c, f in finished[method] if setting_name(c.swept) == choice]
-            if estimate := self._scorer.estimate(runs, len(self.folds)):
-                estimates[label(method, choice)] = estimate
-                asked_for += [label(method, choice)] if method in self.options.methods else []
-        if not asked_for:
-            return self.findings(results)
-        leader, unit = asked_for[0], "rows" if self._first.groups is None else "groups"
-        self._intervals = intervals.tables(estimates, leader, self._scorer.metrics, unit)
-        sentences = [intervals.comparison(estimates, leader, *self.criterion, unit)]
-        if len(asked_for) > 1 or len(self.settings.grid()) > 1:
-            sentences.insert(0, f"The validation rows choose {leader}, which --mode=predict uses.")
-        return sentences + self.findings(results)
+    def test_predictions(self, case: Case, fitted: Fitted) -> np.ndarray:
+        return self._scorer.predicted(case, fitted, self.data(case))["clean"]
+
+    def estimate(self, runs: Sequence[Trained]) -> Estimate | None:
+        """Returns the intervals of every metric, over the test rows of all folds."""
+        return self._scorer.estimate(
+            [(case, fitted, self.data(case)) for case, fitted in runs], len(self.folds)
+        )
 
     def own_tables(self, results: pd.DataFrame) -> list[Table]:
-        return self._intervals + super().own_tables(results) + columns_table(self._first)
+        return super().own_tables(results) + columns_table(self._first)
 
     def _prepare(
         self, features: list[Features], labels: np.ndarray, classes: list[Any], parts: Partition

@@ -61,7 +61,7 @@ class Scorer:
         return scores
 
     def of_test_rows(self, case: Case, fitted: Fitted, data: Dataset) -> dict[str, float]:
-        return self.scores(self._predicted(case, fitted, data), self._truth[data.split.test])
+        return self.scores(self.predicted(case, fitted, data), self._truth[data.split.test])
 
     def estimate(self, runs: Sequence[tuple[Case, Fitted, Dataset]], folds: int) -> Estimate | None:
         """Sums up one method's runs, of the seeds that finished every fold. The jackknife pools the folds."""
@@ -72,7 +72,7 @@ class Scorer:
             means[seed] = pd.DataFrame([self.of_test_rows(*run) for run in own]).mean()
             rows, parts = (
                 np.concatenate([data.split.test for *_, data in own]),
-                [self._predicted(*r) for r in own],
+                [self.predicted(*r) for r in own],
             )
             pooled = {key: np.concatenate([part[key] for part in parts]) for key in parts[0]}
             scores.append(functools.partial(self.scores, pooled, self._truth[rows]))
@@ -81,7 +81,8 @@ class Scorer:
         groups = runs[0][2].groups
         return jackknife(pd.DataFrame(means).T, scores, rows if groups is None else groups[rows])
 
-    def _predicted(self, case: Case, fitted: Fitted, data: Dataset) -> _Predictions:
+    def predicted(self, case: Case, fitted: Fitted, data: Dataset) -> _Predictions:
+        """Returns a run's predictions of its test rows, which are computed once."""
         if case.name not in self._predictions:
             self._predictions[case.name] = under_each_condition(fitted, data, case.seed)
         return self._predictions[case.name]

@@ -1,19 +1,27 @@
-"""What the experiments of `mrlns` share: scores on held-out rows, and the audit."""
+"""What the experiments of `mrlns` share: scores on held-out rows, the audit, and what their reports show."""
 
 import functools
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
 
-from experiments.harness.study import Case, Study, Table
-from experiments.mrlns import audit, verdicts
+from experiments.harness.conclusion import Candidate, candidates
+from experiments.harness.record import Record
+from experiments.harness.settings import Settings
+from experiments.harness.study import Case, Picture, Study, Table, Trained, setting_name
+from experiments.mrlns import audit, intervals, pictures, titles, verdicts
 from fit_jax.data.dataset import Dataset
 from fit_jax.fitted import Fitted
+from fit_jax.metric import Metric
 from mrlns_jax.audit.ablations import ablations
+from mrlns_jax.audit.intervals import Estimate, mean_of_rows
+from mrlns_jax.audit.scores import predictions
+from mrlns_jax.family import CONTROLS
 from mrlns_jax.methods import BASELINES, METHODS
 from mrlns_jax.networks.bert import Bert
+from mrlns_jax.plots.scoring import row_scores
 from mrlns_jax.target import Target
 from mrlns_jax.training.predictor import Problem
 
@@ -30,6 +38,12 @@ class ModalityStudy(Study):
     names: Sequence[str]
     target: Target
     bert: Bert | None = None
+
+    def __init__(self, settings: Settings, record: Record) -> None:
+        super().__init__(settings, record)
+        self._estimates: dict[str, Estimate] = {}
+        self._controls: list[str] = []
+        self._leader: tuple[Candidate, list[Trained]] | None = None
 
     @abstractmethod
     def scores(self, outputs: np.ndarray, labels: np.ndarray, target: Target) -> dict[str, float]:
@@ -66,7 +80,46 @@ class ModalityStudy(Study):
         figures = ablations(fitted, data, rows, lambda outputs: self.scores(outputs, labels, target)[metric])
         return self.scored(fitted, data, rows) | audit.metrics(figures, metric)
 
-    def findings(self, results: pd.DataFrame) -> list[str]:
+    def test_predictions(self, case: Case, fitted: Fitted) -> np.ndarray:
+        """Returns the log-probabilities or the values that a run gives its test rows."""
+        data = self.data(case)
+        outputs = fitted.model.outputs(fitted.weights, data, data.split.test)
+        return predictions(outputs, fitted.model.problem.target)
+
+    def estimate(self, runs: Sequence[Trained]) -> Estimate | None:
+        """Returns one method's mean absolute error with its interval. A study with folds overrides this."""
+        data = self.data(runs[0][0])
+        rows = data.split.test
+        errors = [row_scores(self.test_predictions(*run), data.labels[rows], classes=False) for run in runs]
+        return mean_of_rows("mae", errors, rows if data.groups is None else data.groups[rows])
+
+    def metric_titles(self) -> dict[str, Metric]:
+        return self._titles
+
+    def examine(self, results: pd.DataFrame, finished: Mapping[str, Sequence[Trained]]) -> list[str]:
+        """Tells how good the chosen method is, which methods it beats, and which modalities matter."""
+        asked_for = []
+        for each in candidates(self, results):
+            runs = [run for run in finished[each.method] if setting_name(run[0].swept) == each.choice]
+            if estimate := self.estimate(runs):
+                self._estimates[each.label] = estimate
+                self._controls += [each.label] if each.method in CONTROLS else []
+                asked_for += [(each, runs)] if each.method in self.options.methods else []
+        if not asked_for:
+            return self.findings()
+        self._leader, name = asked_for[0], self.criterion[0]
+        leader = subject = self._leader[0].label
+        if len(asked_for) > 1 or len(self.settings.grid()) > 1:
+            subject = f"The validation rows choose {leader}, which"
+            self.notes.append(f"--mode=predict uses {leader}, unless --methods names another.")
+        return [
+            f"{subject} has {intervals.score(self._estimates[leader], name, self._titles[name])}.",
+            *intervals.comparison(self._estimates, leader, *self.criterion, self._unit),
+            *self.findings(),
+        ]
+
+    def findings(self) -> list[str]:
+        """Returns the audit's verdicts as a sentence, or one for each setting if they differ."""
         found = {setting: verdicts.finding(each) for setting, each in self.audits.items()}
         distinct = list(dict.fromkeys(found.values()))
         return (
@@ -74,7 +127,60 @@ class ModalityStudy(Study):
         )
 
     def own_tables(self, results: pd.DataFrame) -> list[Table]:
-        return verdicts.tables(self.audits) + audit.tables(results, self.names, self.criterion[0])
+        name = self.criterion[0]
+        found = intervals.tables(self._estimates, self._leader[0].label, self._unit) if self._leader else []
+        found += verdicts.tables(self.audits)
+        return found + audit.tables(results, self.names, name, self.metric_titles()[name].title)
+
+    def pictures(self, first: Sequence[Trained], results: pd.DataFrame) -> Iterator[Picture]:
+        name = self.criterion[0]
+        if self._estimates:
+            yield pictures.comparison(self._estimates, name, self._titles[name], self._controls)
+        yield from pictures.audit(self.audits["all"])
+        if self._leader:
+            leader, runs = self._leader
+            if (table := audit.mean_ablations(leader.rows(self, results), self.names, name)) is not None:
+                yield pictures.missing(
+                    table, self._titles[name], leader.label, self._estimates[leader.label].rows
+                )
+            yield from self._prediction_pictures(leader.label, runs)
+
+    def _prediction_pictures(self, label: str, runs: Sequence[Trained]) -> Iterator[Picture]:
+        """Draws the first seed alone, so that each test row counts once."""
+        seed, target = runs[0][0].seed, runs[0][1].model.problem.target
+        runs = [(case, fitted) for case, fitted in runs if case.seed == seed]
+        predicted = np.concatenate([self.test_predictions(*run) for run in runs])
+        labels = target.numbers(self._labels([case for case, _ in runs], "test"))
+        predicted = np.exp(predicted) if target.names else predicted
+        return pictures.predictions(predicted, labels, target.names, f"{label} (seed {seed})")
+
+    def _labels(self, cases: Sequence[Case], part: str) -> np.ndarray:
+        """Returns the labels of one part of the split, for each case in turn."""
+        return np.concatenate([data.labels[getattr(data.split, part)] for data in map(self.data, cases)])
+
+    @functools.cached_property
+    def _folds_of_one_run(self) -> list[Case]:
+        return self.cases(self.methods[0])[: len(self.folds)]
+
+    @property
+    def _unit(self) -> str:
+        """What the intervals resample."""
+        return "rows" if self.data(self._folds_of_one_run[0]).groups is None else "groups"
+
+    @functools.cached_property
+    def _titles(self) -> dict[str, Metric]:
+        """The test rows and the validation rows each have their own chance levels."""
+        cases = self._folds_of_one_run
+        found: dict[str, Metric] = {}
+        target = self.problem(cases[0], self.data(cases[0])).target
+        for prefix, part in {"": "test", "valid_": "valid"}.items():
+            found |= titles.titled(self._chances(target.numbers(self._labels(cases, part)), target), prefix)
+        return found
+
+    def _chances(self, labels: np.ndarray, target: Target) -> dict[str, float]:
+        if target.names:
+            return titles.class_chances(labels)
+        return titles.value_chances(labels, lambda values: self.scores(target.encode(values), labels, target))
 
     def comparisons(self) -> list[tuple[str, str]]:
         """Compares each method on the backbone with the simpler ones, and the last with the baselines."""

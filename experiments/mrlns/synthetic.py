@@ -1,29 +1,39 @@
 """The paper's synthetic experiment: which causes does each method's code keep?"""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import jax
 import numpy as np
 import pandas as pd
 
+from experiments.harness.conclusion import Candidate, candidates, standings
 from experiments.harness.errors import UserError
-from experiments.harness.plots import against_folds, panels
+from experiments.harness.plots import against_folds
 from experiments.harness.record import Record
 from experiments.harness.settings import Settings
 from experiments.harness.study import Case, Picture, Trained, fingerprint, setting_name
-from experiments.mrlns import verdicts
+from experiments.mrlns import pictures, verdicts
 from experiments.mrlns.published import FIGURES, METRICS
 from experiments.mrlns.study import ModalityStudy
 from fit_jax.data.dataset import Dataset, Input
 from fit_jax.data.splits import Split
 from fit_jax.fitted import Fitted
+from fit_jax.metric import Metric, score_text
+from fit_jax.plots import ScorePanel, panels, scores_figure
 from mrlns_jax import SyntheticData, distance_correlation, synthetic_data
+from mrlns_jax.methods import METHODS
 from mrlns_jax.synthetic import VARIABLES
 from mrlns_jax.target import Target
 
 _MOST_ROWS = 50_000_000  # 8 GB
 _with_each_variable = jax.jit(jax.vmap(distance_correlation, in_axes=(None, 1)))
+_VARIABLES = {
+    "sn": Metric("Necessary and sufficient cause", "higher", 0),
+    "sf": Metric("Sufficient cause", None, 0),
+    "nc": Metric("Necessary cause", None, 0),
+    "sc": Metric("Spurious feature", "lower", 0),
+}
 
 
 def _dataset(*parts: SyntheticData) -> Dataset:
@@ -60,10 +70,11 @@ class Synthetic(ModalityStudy):
             for metric, value in zip(METRICS, values, strict=True)
         }
         self.notes = [
-            f"{options.train_rows:,} training and {options.test_rows:,} test rows for each seed and s. sn is "
-            "necessary and sufficient for the label, sf only sufficient, nc only necessary, and sc spurious. "
-            "Label noise caps the accuracy near 0.85. reversed_accuracy is on the same rows, with sc "
-            "following 1 − sn.",
+            f"There are {options.train_rows:,} training and {options.test_rows:,} test rows for each seed "
+            "and each strength s of the spurious correlation. Each modality mixes four variables: a cause "
+            "that is necessary and sufficient for the label, one that is only sufficient, one that is only "
+            "necessary, and a spurious feature that follows the first. Distance correlation measures how "
+            "much of each a modality's code holds. Label noise caps the accuracy near 0.85.",
             f"† The paper's data differ: its κ is zero as printed. Ours is the '{options.repair}' repair.",
         ]
 
@@ -97,11 +108,77 @@ class Synthetic(ModalityStudy):
         rows = {setting_name(case.fold): self.data(case).split.train for case in first}
         return {setting: verdicts.audited(self._data, True, train) for setting, train in rows.items()}
 
+    def metric_titles(self) -> dict[str, Metric]:
+        held = {
+            f"dcor_{variable}_{name}": metric._replace(title=f"{metric.title} in code {name}")
+            for name in self.names
+            for variable, metric in _VARIABLES.items()
+        }
+        return held | {
+            "accuracy": Metric("Accuracy", chance=0.5),
+            "reversed_accuracy": Metric("Accuracy with the spurious feature reversed", chance=0.5),
+            "valid_accuracy": Metric("Validation accuracy", chance=0.5),
+        }
+
+    def examine(self, results: pd.DataFrame, finished: Mapping[str, Sequence[Trained]]) -> list[str]:
+        """Sets the fullest of the paper's methods against the plainest, where the test is hardest."""
+        self.notes += standings(self, results)
+        if not (order := self._in_the_papers_order(results)):
+            return self.findings()
+        hardest = self._at_the_strongest(results)
+
+        def held(each: Candidate, variable: str) -> str:
+            return score_text(each.by_seed(self, hardest, f"dcor_{variable}_1").mean())
+
+        sentences = [
+            f"At the strongest spurious correlation ({self._strongest}), the first modality's code under "
+            f"{order[-1].label} has a distance correlation of {held(order[-1], 'sn')} with the true cause, "
+            f"which it should keep, and of {held(order[-1], 'sc')} with the spurious feature, which it "
+            "should drop."
+        ]
+        if len(order) > 1:
+            sentences.append(
+                f"Under {order[0].label}, the plainest method here, those are {held(order[0], 'sn')} and "
+                f"{held(order[0], 'sc')}."
+            )
+        return [*sentences, verdicts.finding(self.audits[self._strongest])]
+
     def pictures(self, first: Sequence[Trained], results: pd.DataFrame) -> Iterator[Picture]:
-        figure, axes = panels(len(METRICS), columns=4, size=(2.8, 2.3))
-        for axis, metric in zip(axes, METRICS, strict=True):
-            against_folds(axis, results, metric, "s")
-            axis.set(title=metric, xlabel="s")
+        order, hardest = self._in_the_papers_order(results), self._at_the_strongest(results)
+        scored = [
+            ScorePanel(
+                title,
+                _VARIABLES[variable]._replace(title="Distance correlation with the code"),
+                {each.label: each.seed_range(self, hardest, f"dcor_{variable}_1") for each in order},
+            )
+            for variable, title in {
+                "sn": "To keep: the true cause",
+                "sc": "To drop: the spurious feature",
+            }.items()
+        ]
+        caption = (
+            f"What the first modality's code holds of test rows at {self._strongest}. The true cause is the "
+            "necessary and sufficient one. A point is the mean of the seeds, and its line is their range."
+        )
+        yield Picture("causes", caption, scores_figure(scored, ["net"]))
+
+        figure, axes = panels(len(METRICS), columns=4, size=(2.9, 2.5))
+        for axis, name in zip(axes, METRICS, strict=True):
+            against_folds(axis, results, name, "s")
+            metric = self.metric_titles()[name]
+            axis.set_title(f"{metric.title}\n{metric.guide}", size=9)
+            axis.set(xlabel="Strength s of the spurious correlation", ylabel="Distance correlation")
         figure.legend(*axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=4)
-        caption = "Distance correlation against s: mean and deviation over seeds."
+        caption = "How much of each variable the codes hold: the mean and the standard deviation over seeds."
         yield Picture("distance_correlation", caption, figure)
+        yield from pictures.audit(self.audits[self._strongest], f" at {self._strongest}")
+
+    @property
+    def _strongest(self) -> str:
+        return setting_name({"s": max(self.options.s)})
+
+    def _at_the_strongest(self, results: pd.DataFrame) -> pd.DataFrame:
+        return results[results.setting.str.split(";").str[0] == self._strongest]
+
+    def _in_the_papers_order(self, results: pd.DataFrame) -> list[Candidate]:
+        return sorted(candidates(self, results), key=lambda each: list(METHODS).index(each.method))

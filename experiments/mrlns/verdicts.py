@@ -59,7 +59,7 @@ def finding(audit: pd.DataFrame | str) -> str:
         f"{', '.join(map(repr, names))} {'is' if len(names) == 1 else 'are each'} {words}"
         for words, names in groups
     ]
-    return f"By the audit, {'; '.join(parts)}."
+    return f"By the audit of the modalities, {'; '.join(parts)}."
 
 
 def tables(audits: Mapping[str, pd.DataFrame | str]) -> list[Table]:

@@ -11,17 +11,23 @@ from experiments.harness.record import Record
 from experiments.harness.settings import Settings
 from experiments.harness.study import Case, Picture, Trained, fingerprint
 from experiments.nested_vae import pictures
+from experiments.nested_vae.aims import Aim
 from experiments.nested_vae.study import Encode, PairStudy, forest
 from experiments.readers.adult import NUMBERS, read_adult
 from experiments.readers.paths import existing
+from fit_jax.metric import Metric
 
 _AUTHORS = {"income_balanced_accuracy": 0.713, "sex_balanced_accuracy": 0.632}  # from their code release
+_READING = "a random forest reads {} with a balanced accuracy of"
 
 
 class Adult(PairStudy):
     title = "Adult"
     group_names = ("≤50K", ">50K")
     domain_names = ("female", "male")
+    group_title, domain_title = "income", "sex"
+    kept = Aim("the income", "income_balanced_accuracy", _READING)
+    forgotten = Aim("the sex", "sex_balanced_accuracy", _READING)
     criterion = ("income_balanced_accuracy", False)
 
     def __init__(self, settings: Settings, record: Record) -> None:
@@ -42,8 +48,7 @@ class Adult(PairStudy):
         self.published = {("nested_vae", "all", metric): value for metric, value in _AUTHORS.items()}
         self.notes = [
             f"{len(self._split[0]):,} training and {len(self._split[1]):,} {self.options.score_on} "
-            "rows of UCI Adult (Becker and Kohavi). Sex is not an input. Lower is better for sex, and "
-            "chance is 0.5.",
+            "rows of UCI Adult (Becker and Kohavi). Sex is not an input.",
             "† From the authors' code release, not their paper. Our preprocessing and probe are our own.",
         ]
 
@@ -71,6 +76,11 @@ class Adult(PairStudy):
             scores[metric] = balanced_accuracy_score(labels[scored], probe.predict(scored_codes))
         return scores
 
-    def pictures(self, first: Sequence[Trained], results: pd.DataFrame) -> Iterator[Picture]:
+    def metric_titles(self) -> dict[str, Metric]:
+        return {
+            f"{self.prefix}income_balanced_accuracy": Metric("Balanced accuracy for income", "higher", 0.5),
+            f"{self.prefix}sex_balanced_accuracy": Metric("Balanced accuracy for sex", "lower", 0.5),
+        }
+
+    def own_pictures(self, first: Sequence[Trained], results: pd.DataFrame) -> Iterator[Picture]:
         yield pictures.trade_off(results, {self.prefix + metric: value for metric, value in _AUTHORS.items()})
-        yield from super().pictures(first, results)

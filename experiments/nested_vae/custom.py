@@ -1,17 +1,19 @@
 """NestedVAE on a user's own inputs and groups."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 from sklearn.metrics import f1_score
 
+from experiments.harness.conclusion import Candidate
 from experiments.harness.errors import UserError, as_user_error, choices
 from experiments.harness.record import Record
 from experiments.harness.settings import Settings
 from experiments.harness.study import Case, Table, fingerprint
+from experiments.nested_vae.aims import Aim
 from experiments.nested_vae.settings import CustomOptions
 from experiments.nested_vae.study import Encode, PairStudy, forest
 from experiments.readers import labelled
@@ -23,6 +25,7 @@ from fit_jax.data.dataset import Dataset
 from fit_jax.data.review import warn_of_suspects
 from fit_jax.data.splits import Split, by_group
 from fit_jax.fitted import Fitted
+from fit_jax.metric import Metric
 from nested_vae_jax import scores
 from nested_vae_jax.coder import sampler
 from nested_vae_jax.components import some
@@ -30,12 +33,20 @@ from nested_vae_jax.inputs import warn_of_minus_one
 from nested_vae_jax.neighbours import with_found_pairs
 
 _MOST_PROBED = 5000
+_METRICS = {
+    "group_f1": Metric("F1 for the group"),
+    "verification_auc": Metric("Same-group AUC", chance=0.5),
+    "retrieval_accuracy": Metric("Nearest-neighbour accuracy"),
+    "domain_f1": Metric("F1 for the domain", "lower"),
+    "mixing": Metric("Mixing of the domains", chance=1.0),
+}
 _MEANINGS = {
-    "group_f1": "group_f1 is the macro F1 of a random forest that reads the group from the codes.",
-    "verification_auc": "verification_auc is how well the distance between two codes tells whether they "
-    "share a group, and retrieval_accuracy how often the nearest code does.",
-    "domain_f1": "domain_f1 is the macro F1 of a random forest that reads the domain, and lower is better.",
-    "mixing": "mixing is the share of a code's neighbours from other domains, over that by chance.",
+    "group_f1": "The F1 for the group is the macro F1 of a random forest that reads it from the codes.",
+    "verification_auc": "The same-group AUC is how well the distance between two codes tells whether they "
+    "share a group, and the nearest-neighbour accuracy is how often the nearest code does.",
+    "domain_f1": "The F1 for the domain is the macro F1 of a random forest that reads it from the codes.",
+    "mixing": "Mixing is the share of a code's neighbours that are from other domains, divided by that share "
+    "by chance. So 1 means that the domains are fully mixed.",
 }
 
 
@@ -47,6 +58,13 @@ def _domain_names(source: Source, given: str) -> list[str]:
 
 def _macro_f1(labels: np.ndarray, guess: np.ndarray) -> float:
     return f1_score(labels, guess, labels=np.unique(labels), average="macro")
+
+
+def _chance_f1(train: np.ndarray, labels: np.ndarray) -> float:
+    """Returns the macro F1 on `labels` of guessing each class as often as it occurs in `train`."""
+    actual = pd.Series(labels).value_counts(normalize=True)
+    guessed = pd.Series(train).value_counts(normalize=True).reindex(actual.index, fill_value=0)
+    return (2 * actual * guessed / (actual + guessed)).mean()
 
 
 class Custom(PairStudy):
@@ -95,6 +113,7 @@ class Custom(PairStudy):
         if not metrics:
             raise UserError("The validation and test rows need two groups or two domains. Correct --split.")
         self.criterion = next((m for m in metrics if m != "domain_f1"), ""), False
+        self._set_aims(flags.get("group"), flags.get("domain"))
         self.tables = {
             "What the codes keep of test rows": metrics,
             "What they keep of validation rows": [f"valid_{metric}" for metric in metrics],
@@ -109,6 +128,17 @@ class Custom(PairStudy):
             f"Pairs of '{name}' ({shape}) that {' and '.join(rules)}. {found}{split_note}",
             " ".join(meaning for metric, meaning in _MEANINGS.items() if metric in metrics),
         ]
+
+    def _set_aims(self, group: str | None, domain: str | None) -> None:
+        """Groups that no classifier can learn, such as pairs, are judged by the nearest neighbour."""
+        self.group_title, self.domain_title = group, domain
+        if "group_f1" in self._metrics:
+            self.kept = Aim(f"'{group}'", "group_f1")
+        elif "retrieval_accuracy" in self._metrics:
+            reading = "a row's nearest neighbour tells its {} with an accuracy of"
+            self.kept = Aim(f"'{group}'", "retrieval_accuracy", reading)
+        if "domain_f1" in self._metrics:
+            self.forgotten = Aim(f"'{domain}'", "domain_f1")
 
     def _read_groups(self, name: str | None, labels: np.ndarray | None, count: int, partial: bool) -> None:
         options = self.options
@@ -189,6 +219,39 @@ class Custom(PairStudy):
 
     def data(self, case: Case) -> Dataset:
         return self._paired
+
+    def metric_titles(self) -> dict[str, Metric]:
+        found: dict[str, Metric] = {}
+        for prefix, rows in {"": self._parts.test, "valid_": self._parts.valid}.items():
+            levels = {name: metric.chance for name, metric in _METRICS.items()} | self._chances(rows)
+            found |= {prefix + name: _METRICS[name]._replace(chance=levels[name]) for name in self._metrics}
+        return found
+
+    def _chances(self, rows: np.ndarray) -> dict[str, float]:
+        """Returns the chance levels that depend on the labels of the scored rows."""
+        train, known, chances = self._parts.train, self._labelled(rows), {}
+        if "group_f1" in self._metrics:
+            chances["group_f1"] = _chance_f1(self.group[self._labelled(train)], self.group[known])
+        if "retrieval_accuracy" in self._metrics:
+            sizes = np.bincount(groups := self.group[scores.matched_rows(known, self.group)])[groups]
+            chances["retrieval_accuracy"] = np.mean(sizes[sizes > 1] - 1) / (len(groups) - 1)
+        if np.isin(self.domain[rows], self.domain[train]).all():
+            chances["domain_f1"] = _chance_f1(self.domain[train], self.domain[rows])
+        else:  # New domains are cross-validated among the training rows.
+            chances["domain_f1"] = 1 / len(np.union1d(self.domain[train], self.domain[rows]))
+        return chances
+
+    def closing(self, order: Sequence[Candidate], results: pd.DataFrame) -> list[str]:
+        sentences = []
+        if not self.kept:
+            sentences.append("Nothing measures what is kept, which takes a --group for the held-out rows.")
+        asked_for = [each for each in order if each.method in self.options.methods]
+        if len(asked_for) > 1 or len(self.settings.grid()) > 1:
+            aim = "keeping the groups" if self.kept else "mixing the domains"
+            sentences.append(
+                f"{asked_for[0].label} is best at {aim} on the validation rows, so --mode=predict uses it."
+            )
+        return sentences
 
     def own_tables(self, results: pd.DataFrame) -> list[Table]:
         return columns_table(self.dataset)

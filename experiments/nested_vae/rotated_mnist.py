@@ -13,10 +13,12 @@ from experiments.harness.record import Record
 from experiments.harness.settings import Settings
 from experiments.harness.study import Case, Picture, Trained, fingerprint
 from experiments.nested_vae import pictures
+from experiments.nested_vae.aims import Aim
 from experiments.nested_vae.settings import ANGLES
 from experiments.nested_vae.study import Encode, PairStudy, forest
 from experiments.readers.idx import read_idx
 from experiments.readers.paths import existing
+from fit_jax.metric import Metric
 from nested_vae_jax import adjusted_parity, change_accuracy
 
 _CHANGE_PAIRS = 10_000
@@ -42,6 +44,9 @@ class RotatedMnist(PairStudy):
     pooled = True
     criterion = ("digit_f1", False)
     domain_names = tuple(f"{angle}°" for angle in ANGLES)
+    group_title, domain_title = "class", "angle"
+    kept = Aim("the class", "digit_f1", "and at an unseen angle, a random forest reads {} with an F1 of")
+    forgotten = Aim("the angle", "rotation_f1")
 
     def __init__(self, settings: Settings, record: Record) -> None:
         super().__init__(settings, record)
@@ -81,8 +86,8 @@ class RotatedMnist(PairStudy):
         self.tables = {"Transfer and forgetting": [self.prefix + metric for metric in metrics]}
         self.notes = [
             f"{options.per_class} training and {options.per_class} {options.score_on} images of each of "
-            f"{len(classes)} classes, drawn for each seed from {len(images):,}, at six angles. "
-            "Lower is better for rotation_f1 (chance is 0.167, or 0.2 on validation data)."
+            f"{len(classes)} classes, drawn for each seed from {len(images):,}, at six angles. The "
+            "adjusted parity is the mean F1 over the held-out angles, lowered by how much it varies."
         ]
 
     def _angles(self, case: Case) -> tuple[list[int], int]:
@@ -132,6 +137,18 @@ class RotatedMnist(PairStudy):
             return {}
         return {f"{self.prefix}adjusted_parity": adjusted_parity(scores[f"{self.prefix}digit_f1"])}
 
-    def pictures(self, first: Sequence[Trained], results: pd.DataFrame) -> Iterator[Picture]:
-        yield from super().pictures(first, results)
+    def metric_titles(self) -> dict[str, Metric]:
+        classes, angles = len(self.group_names), len(ANGLES) - (1 if self.prefix else 0)
+        metrics = {
+            "digit_f1": Metric("F1 for the class at an unseen angle", "higher", 1 / classes),
+            "rotation_f1": Metric("F1 for the angle", "lower", 1 / angles),
+            "change_accuracy": Metric("Accuracy of change detection", "higher", 0.5),
+            "same_digit_accuracy": Metric(
+                "Accuracy on training images at an unseen angle", "higher", 1 / classes
+            ),
+            "adjusted_parity": Metric("Adjusted parity across angles", "higher", 1 / classes),
+        }
+        return {self.prefix + name: metric for name, metric in metrics.items()}
+
+    def own_pictures(self, first: Sequence[Trained], results: pd.DataFrame) -> Iterator[Picture]:
         yield pictures.changes({c.method: self._changes(c, self.encoder(fitted)) for c, fitted in first})

@@ -2,7 +2,7 @@
 
 import functools
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -10,19 +10,24 @@ import numpy as np
 import pandas as pd
 from sklearn.ensemble import RandomForestClassifier
 
+from experiments.harness.conclusion import NO_CHOICE, Candidate, candidates, cannot_choose, standings
 from experiments.harness.record import Record
 from experiments.harness.settings import Settings
-from experiments.harness.study import Case, Picture, Study, Trained
-from experiments.nested_vae import pictures
+from experiments.harness.study import Case, Picture, Study, Trained, setting_name
+from experiments.nested_vae import aims, pictures
 from fit_jax.data.dataset import Dataset, Input
 from fit_jax.data.scales import unit_range
 from fit_jax.data.splits import Split
 from fit_jax.fitted import Fitted
+from fit_jax.plots import ScorePanel, shortened
+from nested_vae_jax import maps
 from nested_vae_jax.coder import Problem
 
 Encode = Callable[[np.ndarray], np.ndarray]  # from rows to their codes
 
 _COLLAPSED = 0.01  # of the prior's standard deviation
+_FIRST_CHOICES = ("nested_vae_plus", "nested_vae")
+_CONTROLS = ("pca", "linear")
 _CURES = {
     "nested_vae": "Lower --nested_weight or --nested_beta, or add --stop_target_gradient.",
     "nested_vae_plus": "Lower --plus_bottleneck or --learning_rate, and check that pairs share something.",
@@ -39,18 +44,28 @@ def forest(codes: np.ndarray, labels: np.ndarray, seed: int, **settings: Any) ->
 
 
 class PairStudy(Study):
-    """Subclasses set the arrays, one row per input. Labels count from 0, and index their names."""
+    """Subclasses set the arrays, one row per input. Labels count from 0, and index their names.
+
+    Attributes:
+        group_title: What the groups are, as in "digit", or None if there are none. Likewise `domain_title`.
+        kept: What the code should keep, if a metric measures that. Likewise `forgotten`.
+    """
 
     x: np.ndarray
     group: np.ndarray
     domain: np.ndarray
     group_names: Sequence[str]
     domain_names: Sequence[str]
+    group_title: str | None
+    domain_title: str | None
+    kept: aims.Aim | None = None
+    forgotten: aims.Aim | None = None
     pairs_cross_domains = True
 
     def __init__(self, settings: Settings, record: Record) -> None:
         super().__init__(settings, record)
         self.methods += ["linear"] if "linear" not in self.methods else []
+        self._featured: tuple[Candidate, Trained] | None = None
 
     @property
     def prefix(self) -> str:
@@ -85,7 +100,7 @@ class PairStudy(Study):
         return {self.prefix + name: value for name, value in metrics.items()}
 
     def comparisons(self) -> list[tuple[str, str]]:
-        ours = [method for method in ("nested_vae_plus", "nested_vae") if method in self.options.methods]
+        ours = [method for method in _FIRST_CHOICES if method in self.options.methods]
         return [(a, b) for i, a in enumerate(ours) for b in self.methods if b not in ours[: i + 1]]
 
     def warnings(self, results: pd.DataFrame) -> list[str]:
@@ -97,7 +112,71 @@ class PairStudy(Study):
             for method, runs in spreads[spreads.value < _COLLAPSED].groupby("method")
         ]
 
+    def examine(self, results: pd.DataFrame, finished: Mapping[str, Sequence[Trained]]) -> list[str]:
+        """Tells what one method's code keeps and forgets. That is NestedVAE's, if it was asked for."""
+        order = candidates(self, results)
+        if not (asked_for := [each for each in order if each.method in self.options.methods]):
+            return []
+        ours = [each for method in _FIRST_CHOICES for each in asked_for if each.method == method]
+        featured = (ours or [each for each in asked_for if each.method != "pca"] or asked_for)[0]
+        runs = (run for run in finished[featured.method] if setting_name(run[0].swept) == featured.choice)
+        self._featured = featured, next(runs)
+        self.notes += standings(self, results)
+        pca = next((each for each in order if each.method == "pca" != featured.method), None)
+        sentences, source = [], f"the code of {featured.label}"
+        for aim in self._aims:
+            means, metric = self._means(order, results, aim), self.metric_titles()[self.prefix + aim.metric]
+            others = {"PCA": means[pca.label]} if pca else {}
+            sentences.append(aims.sentence(aim, metric, source, means[featured.label], others))
+            source = "the same code"
+        return sentences + ([NO_CHOICE] if cannot_choose(self, results) else self.closing(order, results))
+
+    def closing(self, order: Sequence[Candidate], results: pd.DataFrame) -> list[str]:
+        """Returns the last of the opening sentences, which sets the other methods beside the featured one."""
+        if len(order) < 2:
+            return []
+        metrics = self.metric_titles()
+        parts = [
+            aims.best(self._means(order, results, a), metrics[self.prefix + a.metric]) for a in self._aims
+        ]
+        return [f"Of the {len(order)} methods, {', and '.join(parts)}."]
+
+    @property
+    def _aims(self) -> list[aims.Aim]:
+        return [aim for aim in (self.kept, self.forgotten) if aim]
+
+    def _means(self, order: Sequence[Candidate], results: pd.DataFrame, aim: aims.Aim) -> pd.Series:
+        name = self.prefix + aim.metric
+        return pd.Series({each.label: each.by_seed(self, results, name).mean() for each in order})
+
+    def _before_and_after(self, featured: Candidate, run: Trained) -> Picture:
+        rows = maps.mapped_rows(self.split(run[0])[1], self.group)
+        labels = [
+            (self.group_title, maps.Labels(self.group[rows], self.group_names)),
+            (self.domain_title, maps.Labels(self.domain[rows], self.domain_names)),
+        ]
+        points = maps.before_and_after(self.x, rows, self.encoder(run[1])(rows))
+        colourings = {title: own for title, own in labels if title is not None}
+        return pictures.before_and_after(points, colourings, f"{featured.label} (seed {run[0].seed})")
+
+    def _kept_and_forgotten(self, results: pd.DataFrame) -> Picture:
+        order, scored = candidates(self, results), []
+        for aim in self._aims:
+            name = self.prefix + aim.metric
+            title = f"To {'keep' if aim is self.kept else 'forget'}: {shortened(aim.subject)}"
+            scores = {each.label: each.seed_range(self, results, name) for each in order}
+            scored.append(ScorePanel(title, self.metric_titles()[name], scores))
+        return pictures.kept_and_forgotten(scored, [each.label for each in order if each.method in _CONTROLS])
+
+    def own_pictures(self, first: Sequence[Trained], results: pd.DataFrame) -> Iterator[Picture]:
+        """Yields the pictures that only this experiment has."""
+        return iter(())
+
     def pictures(self, first: Sequence[Trained], results: pd.DataFrame) -> Iterator[Picture]:
+        if self._featured:
+            yield self._before_and_after(*self._featured)
+            yield self._kept_and_forgotten(results)
+        yield from self.own_pictures(first, results)
         scored = self.split(first[0][0])[1]
         rows = np.random.default_rng(0).permutation(scored)[: pictures.UMAP_POINTS]
         labels = [(self.group[rows], self.group_names), (self.domain[rows], self.domain_names)]

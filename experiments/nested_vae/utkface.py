@@ -12,9 +12,11 @@ from experiments.harness.record import Record
 from experiments.harness.settings import Settings
 from experiments.harness.study import Case, Picture, Trained, fingerprint, setting_name
 from experiments.nested_vae import pictures
+from experiments.nested_vae.aims import Aim
 from experiments.nested_vae.study import Encode, PairStudy
 from experiments.readers.paths import existing
 from experiments.readers.utkface import read_utkface
+from fit_jax.metric import Metric
 from nested_vae_jax import adjusted_parity
 
 _FEWEST = 5  # images of each sex and race: one to test, one to validate, and a pair to spare
@@ -26,6 +28,12 @@ class UtkFace(PairStudy):
     criterion = ("adjusted_parity_female", False)
     group_names = ("male", "female")
     domain_names = ("white", "black")
+    group_title, domain_title = "sex", "race"
+    kept = Aim(
+        "the sex",
+        "adjusted_parity_female",
+        "boosted trees read {} with an adjusted parity (the F1 for women, less for a gap between races) of",
+    )
     pairs_cross_domains = False  # At 100% white there is only one, so training never reads the race.
 
     def __init__(self, settings: Settings, record: Record) -> None:
@@ -107,6 +115,21 @@ class UtkFace(PairStudy):
             scores[f"adjusted_parity_{sex}"] = adjusted_parity(by_race)
         return scores
 
-    def pictures(self, first: Sequence[Trained], results: pd.DataFrame) -> Iterator[Picture]:
+    def metric_titles(self) -> dict[str, Metric]:
+        """A coin has an F1 of 0.5 for each sex if both are equally common, and less for the rarer one."""
+        metrics = {}
+        for sex, people in enumerate(("men", "women")):
+            chances = []
+            for race, race_name in enumerate(self.domain_names):
+                share = np.mean(self.group[self._scored][self.domain[self._scored] == race] == sex)
+                chances.append(share / (share + 0.5))
+                title = f"F1 for {race_name} {people}"
+                metrics[f"f1_{self.group_names[sex]}_{race_name}"] = Metric(title, chance=chances[-1])
+            parity = Metric(f"Adjusted parity for {people}", chance=adjusted_parity(chances))
+            metrics[f"adjusted_parity_{self.group_names[sex]}"] = parity
+        for name in self.domain_names:
+            metrics[f"auroc_{name}"] = Metric(f"Area under the ROC curve, {name} faces", chance=0.5)
+        return {self.prefix + name: metric for name, metric in metrics.items()}
+
+    def own_pictures(self, first: Sequence[Trained], results: pd.DataFrame) -> Iterator[Picture]:
         yield pictures.race_mix(results, {race: f"{self.prefix}auroc_{race}" for race in self.domain_names})
-        yield from super().pictures(first, results)

@@ -48,9 +48,9 @@ def test_in_plots(shell, table, monkeypatch):
     monkeypatch.setitem(sys.modules, "umap", umap)
     drawn, png = {}, report._png
 
-    def noting(figure, transparent):
+    def noting(figure):
         drawn.update({text.get_text(): text.get_parse_math() for text in figure.findobj(Text)})
-        return png(figure, transparent)
+        return png(figure)
 
     monkeypatch.setattr(report, "_png", noting)
     shell(f"nested-vae --experiment=custom --data={FILE} --inputs=x=<script>+@a --group=<i> --methods=pca")

@@ -94,6 +94,8 @@ def test_a_convolutional_run_on_digits_reports_and_evaluates_again(shell):
     assert list(f1.index) == ["held_out=0", "held_out=30"]
     assert results["pca", 0, "all", "adjusted_parity"] == pytest.approx(f1.mean() * (1 - np.ptp(f1)))
     assert figures() == {
+        "before_and_after",
+        "kept_and_forgotten",
         "reconstruction",
         "shared",
         "change_detection",
@@ -106,6 +108,10 @@ def test_a_convolutional_run_on_digits_reports_and_evaluates_again(shell):
 
 def test_a_run_on_digits_has_the_released_metrics(shell):
     assert shell(DIGITS + " --held_out=0,30 --methods=pca").has_the_released_metrics("rotated_mnist")
+    means = shell.means()["pca"]
+    assert f"kept, with an F1 of {means.digit_f1:.3f}, against 0.100 by chance" in shell.out
+    assert f"forgotten, with an F1 of {means.rotation_f1:.3f}, against 0.167 by chance" in shell.out
+    assert {"before_and_after", "kept_and_forgotten"} <= figures()
 
 
 def test_the_report_with_umap(shell):

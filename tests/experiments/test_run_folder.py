@@ -42,7 +42,12 @@ def test_a_run_writes_the_folder_and_eval_rebuilds_it_from_the_checkpoints_in_a_
     assert text in shell.out
     assert "(published 0.631†)" in text
     page = Path("run/report.html").read_text("utf-8")
-    assert page.count("<picture>") == len(list(Path("run/figures").iterdir())) == 3
+    assert page.count("<img ") == len(list(Path("run/figures").iterdir())) == 5
+    held = {name: results["mrlns", :, "s=0.3", f"dcor_{name}_1"].mean() for name in ("sn", "sc")}
+    assert f"under mrlns has a distance correlation of {held['sn']:.3f} with the true cause" in text
+    assert f"of {held['sc']:.3f} with the spurious feature" in text
+    assert "Spurious feature in code 1<small>lower is better, chance is 0</small>" in page
+    assert not any("dcor_" in line for line in text.splitlines() if line.startswith("| setting"))
     assert "://" not in page
     manifest = json.loads(Path("run/checkpoints/manifest.json").read_text())
     assert {"format", "config", "preprocessing", "versions", "fingerprint"} <= set(manifest)
