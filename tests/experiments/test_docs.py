@@ -29,9 +29,10 @@ DECIMAL = re.compile(r"-?\d+\.\d+")
 
 
 def snippets():
+    """scanpy needs UMAP, which only a test with `with_umap` in its name may import."""
     for page, text in PAGES.items():
         for index, (code, shown) in enumerate([] if page.startswith("tutorial") else SNIPPET.findall(text)):
-            extra = "-with_scanpy" if "import scanpy" in code else ""
+            extra = "-with_umap_and_scanpy" if "import scanpy" in code else ""
             yield pytest.param(code, shown, id=f"{page}-{index}{extra}")
 
 
@@ -74,7 +75,7 @@ def test_the_mrlns_tutorial(real_data, tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
-def test_the_nested_vae_tutorial_with_scanpy(real_data, tmp_path, monkeypatch):
+def test_the_nested_vae_tutorial_with_umap_and_scanpy(real_data, tmp_path, monkeypatch):
     scanpy = pytest.importorskip("scanpy")
     monkeypatch.chdir(tmp_path)
     file = np.load(real_data / "pairs/pbmc.npz")
