@@ -60,7 +60,7 @@ DEMOS = (
         "They are 'demographics' (age and sex), 'body' (BMI, blood pressure) and 'blood' (six tests).",
         write_patients,
         MRLNS,
-        "--modalities=demographics,body,blood --label=progression --methods=mrlns_plus --folds=3",
+        "--modalities=demographics,body,blood --label=progression --methods=mrlns_plus --folds=2",
     ),
     Demo(
         "digits",

@@ -17,7 +17,7 @@ from fit_jax.metric import Metric, score_text
 WIDTH = 4.4  # inches. A panel of this width is still legible on a phone.
 GREY = "0.5"
 
-_LONGEST_NAME = 28
+_LONGEST_NAME, _ROW_CHARACTERS = 28, 24
 _STYLE: dict[Any, Any] = {
     "font.size": 9,
     "axes.titlesize": 10,
@@ -81,9 +81,10 @@ def legend_below(figure: FigureBase, handles: Sequence[Artist], names: Sequence[
         text.set_text(name)
 
 
-def scores_height(rows: int) -> float:
-    """Returns the inches that `draw_scores` needs for so many rows."""
-    return 1.0 + 0.36 * max(rows, 2)
+def scores_height(names: Collection[str]) -> float:
+    """Returns the inches that `draw_scores` needs for rows of these names, some of which may wrap."""
+    lines = max(len(textwrap.wrap(name, _ROW_CHARACTERS)) for name in names)
+    return 1.0 + max(0.36, 0.08 + 0.16 * lines) * max(len(names), 2)
 
 
 def draw_scores(
@@ -106,7 +107,7 @@ def draw_scores(
             label.set_bbox({"color": axis.get_facecolor(), "pad": 0})  # It covers the line of chance.
     if metric.chance is not None:
         axis.axvline(metric.chance, color=GREY, linestyle="--", linewidth=1, zorder=0, label="chance")
-    axis.set_yticks(range(len(scores)), [textwrap.fill(name, 24) for name in scores])
+    axis.set_yticks(range(len(scores)), [textwrap.fill(name, _ROW_CHARACTERS) for name in scores])
     axis.set(ylim=(len(scores) - 0.5, -0.8), xlabel=f"{metric.title}\n{metric.guide}")
     axis.margins(x=0.1)
     axis.locator_params(axis="x", nbins=5)
@@ -133,6 +134,6 @@ def draw_score_panels(figure: FigureBase, scored: Collection[ScorePanel], contro
 @style()
 def scores_figure(scored: Collection[ScorePanel], controls: Collection[str]) -> Figure:
     """Returns a figure that holds only those panels."""
-    figure = NotebookFigure(WIDTH, sum(scores_height(len(panel.scores)) for panel in scored))
+    figure = NotebookFigure(WIDTH, sum(scores_height(panel.scores) for panel in scored))
     draw_score_panels(figure, scored, controls)
     return figure

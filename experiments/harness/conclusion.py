@@ -12,10 +12,22 @@ NO_CHOICE = "No setting is picked, as these are test scores. Pick one with --sco
 
 
 class Candidate(NamedTuple):
-    """A method at one value of each swept setting. `choice` is "all" if nothing is swept."""
+    """A method at one value of each swept setting.
+
+    Attributes:
+        method: Its name in `--methods`.
+        choice: The swept settings' values, or "all" if nothing is swept.
+        is_best: Whether it is the method's best setting, and so the only one that the report shows.
+    """
 
     method: str
     choice: str
+    is_best: bool = True
+
+    @property
+    def name(self) -> str:
+        """The shortest words that tell it from the other candidates."""
+        return self.method if self.is_best else self.label
 
     @property
     def label(self) -> str:
@@ -47,7 +59,7 @@ def candidates(study: Study, results: pd.DataFrame) -> list[Candidate]:
     """Returns each method at its best setting, the best first; or at every setting, if none can be chosen."""
     if cannot_choose(study, results):
         pairs = zip(results.method, choices_of(study, results), strict=True)
-        return [Candidate(*pair) for pair in dict.fromkeys(pairs)]
+        return [Candidate(*pair, is_best=False) for pair in dict.fromkeys(pairs)]
     order = ranking(study, results, "valid_" if _is_validated(study, results) else "")
     return list(map(Candidate, order.method, order.choice))
 

@@ -1,6 +1,6 @@
 """The pictures of `mrlns`'s reports, with their captions. The library draws them."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from experiments.harness.study import Picture
 from fit_jax.metric import Metric
 from fit_jax.plots import WIDTH, panels, scores_height
 from mrlns_jax.audit.intervals import Estimate
+from mrlns_jax.family import CONTROLS
 from mrlns_jax.plots.audit import plot_audit
 from mrlns_jax.plots.comparison import comparison_figure
 from mrlns_jax.plots.predictions import HEIGHT, draw_missing, missing_scores, prediction_panels
@@ -24,11 +25,10 @@ _CAPTIONS = {
 }
 
 
-def comparison(
-    estimates: Mapping[str, Estimate], name: str, metric: Metric, controls: Collection[str]
-) -> Picture:
-    """`name` is the metric's in `results.csv`."""
-    scores = {label: estimate.bounded(name) for label, estimate in estimates.items()}
+def comparison(estimates: Mapping[str, Estimate], name: str, metric: Metric) -> Picture:
+    """`estimates` are by method, and `name` is the metric's in `results.csv`."""
+    scores = {method: estimate.bounded(name) for method, estimate in estimates.items()}
+    controls = [method for method in scores if method in CONTROLS]
     caption = "Each method's test score, in the order of their validation scores. "
     if controls:
         caption += "The grey ones are simple controls. "
@@ -47,13 +47,13 @@ def audit(table: pd.DataFrame | str, where: str = "") -> Iterator[Picture]:
         yield Picture("audit", caption, plot_audit(table))
 
 
-def missing(ablations: pd.DataFrame, metric: Metric, label: str, rows: int) -> Picture:
+def missing(ablations: pd.DataFrame, metric: Metric, method: str, rows: int) -> Picture:
     """`ablations` is laid out as the table of an estimator's `audit` is."""
     scores = missing_scores(ablations)
-    figure, (axis,) = panels(1, size=(WIDTH, max(HEIGHT, scores_height(len(scores)))))
+    figure, (axis,) = panels(1, size=(WIDTH, max(HEIGHT, scores_height(scores))))
     draw_missing(axis, scores, metric)
     caption = (
-        f"The mean score of {label} on the {rows:,} test rows, when modalities are taken away after "
+        f"The mean score of {method} on the {rows:,} test rows, when modalities are taken away after "
         "training. Small differences may be noise. The audit has intervals, and is the better guide to what "
         "the data needs."
     )

@@ -18,7 +18,6 @@ from fit_jax.metric import Metric
 from mrlns_jax.audit.ablations import ablations
 from mrlns_jax.audit.intervals import Estimate, mean_of_rows
 from mrlns_jax.audit.scores import predictions
-from mrlns_jax.family import CONTROLS
 from mrlns_jax.methods import BASELINES, METHODS
 from mrlns_jax.networks.bert import Bert
 from mrlns_jax.plots.scoring import row_scores
@@ -42,7 +41,6 @@ class ModalityStudy(Study):
     def __init__(self, settings: Settings, record: Record) -> None:
         super().__init__(settings, record)
         self._estimates: dict[str, Estimate] = {}
-        self._controls: list[str] = []
         self._leader: tuple[Candidate, list[Trained]] | None = None
 
     @abstractmethod
@@ -102,19 +100,22 @@ class ModalityStudy(Study):
         for each in candidates(self, results):
             runs = [run for run in finished[each.method] if setting_name(run[0].swept) == each.choice]
             if estimate := self.estimate(runs):
-                self._estimates[each.label] = estimate
-                self._controls += [each.label] if each.method in CONTROLS else []
+                self._estimates[each.method] = estimate
                 asked_for += [(each, runs)] if each.method in self.options.methods else []
         if not asked_for:
             return self.findings()
         self._leader, name = asked_for[0], self.criterion[0]
-        leader = subject = self._leader[0].label
-        if len(asked_for) > 1 or len(self.settings.grid()) > 1:
-            subject = f"The validation rows choose {leader}, which"
-            self.notes.append(f"--mode=predict uses {leader}, unless --methods names another.")
+        leader = self._leader[0]
+        subject, swept = leader.label, len(self.settings.grid()) > 1
+        if len(asked_for) > 1 or swept:
+            subject = f"The validation rows choose {leader.label}, which"
+            self.notes.append(f"--mode=predict uses {leader.label}, unless --methods names another.")
+        if len(asked_for) > 1 and swept:
+            best = "; ".join(each.label for each, _ in asked_for)
+            self.notes.append(f"Each method is shown at its best setting on the validation rows: {best}.")
         return [
-            f"{subject} has {intervals.score(self._estimates[leader], name, self._titles[name])}.",
-            *intervals.comparison(self._estimates, leader, *self.criterion, self._unit),
+            f"{subject} has {intervals.score(self._estimates[leader.method], name, self._titles[name])}.",
+            *intervals.comparison(self._estimates, leader.method, *self.criterion, self._unit),
             *self.findings(),
         ]
 
@@ -128,31 +129,31 @@ class ModalityStudy(Study):
 
     def own_tables(self, results: pd.DataFrame) -> list[Table]:
         name = self.criterion[0]
-        found = intervals.tables(self._estimates, self._leader[0].label, self._unit) if self._leader else []
+        found = intervals.tables(self._estimates, self._leader[0].method, self._unit) if self._leader else []
         found += verdicts.tables(self.audits)
         return found + audit.tables(results, self.names, name, self.metric_titles()[name].title)
 
     def pictures(self, first: Sequence[Trained], results: pd.DataFrame) -> Iterator[Picture]:
         name = self.criterion[0]
         if self._estimates:
-            yield pictures.comparison(self._estimates, name, self._titles[name], self._controls)
+            yield pictures.comparison(self._estimates, name, self._titles[name])
         yield from pictures.audit(self.audits["all"])
         if self._leader:
             leader, runs = self._leader
             if (table := audit.mean_ablations(leader.rows(self, results), self.names, name)) is not None:
                 yield pictures.missing(
-                    table, self._titles[name], leader.label, self._estimates[leader.label].rows
+                    table, self._titles[name], leader.method, self._estimates[leader.method].rows
                 )
-            yield from self._prediction_pictures(leader.label, runs)
+            yield from self._prediction_pictures(leader.method, runs)
 
-    def _prediction_pictures(self, label: str, runs: Sequence[Trained]) -> Iterator[Picture]:
+    def _prediction_pictures(self, method: str, runs: Sequence[Trained]) -> Iterator[Picture]:
         """Draws the first seed alone, so that each test row counts once."""
         seed, target = runs[0][0].seed, runs[0][1].model.problem.target
         runs = [(case, fitted) for case, fitted in runs if case.seed == seed]
         predicted = np.concatenate([self.test_predictions(*run) for run in runs])
         labels = target.numbers(self._labels([case for case, _ in runs], "test"))
         predicted = np.exp(predicted) if target.names else predicted
-        return pictures.predictions(predicted, labels, target.names, f"{label} (seed {seed})")
+        return pictures.predictions(predicted, labels, target.names, f"{method} (seed {seed})")
 
     def _labels(self, cases: Sequence[Case], part: str) -> np.ndarray:
         """Returns the labels of one part of the split, for each case in turn."""

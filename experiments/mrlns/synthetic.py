@@ -149,7 +149,7 @@ class Synthetic(ModalityStudy):
             ScorePanel(
                 title,
                 _VARIABLES[variable]._replace(title="Distance correlation with the code"),
-                {each.label: each.seed_range(self, hardest, f"dcor_{variable}_1") for each in order},
+                {each.name: each.seed_range(self, hardest, f"dcor_{variable}_1") for each in order},
             )
             for variable, title in {
                 "sn": "To keep: the true cause",

@@ -245,6 +245,8 @@ class Custom(PairStudy):
         sentences = []
         if not self.kept:
             sentences.append("Nothing measures what is kept, which takes a --group for the held-out rows.")
+        if not self.forgotten:
+            sentences.append("Nothing measures what is forgotten, which takes a --domain.")
         asked_for = [each for each in order if each.method in self.options.methods]
         if len(asked_for) > 1 or len(self.settings.grid()) > 1:
             aim = "keeping the groups" if self.kept else "mixing the domains"

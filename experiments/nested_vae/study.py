@@ -126,8 +126,8 @@ class PairStudy(Study):
         sentences, source = [], f"the code of {featured.label}"
         for aim in self._aims:
             means, metric = self._means(order, results, aim), self.metric_titles()[self.prefix + aim.metric]
-            others = {"PCA": means[pca.label]} if pca else {}
-            sentences.append(aims.sentence(aim, metric, source, means[featured.label], others))
+            others = {"PCA": means[pca.name]} if pca else {}
+            sentences.append(aims.sentence(aim, metric, source, means[featured.name], others))
             source = "the same code"
         return sentences + ([NO_CHOICE] if cannot_choose(self, results) else self.closing(order, results))
 
@@ -147,7 +147,7 @@ class PairStudy(Study):
 
     def _means(self, order: Sequence[Candidate], results: pd.DataFrame, aim: aims.Aim) -> pd.Series:
         name = self.prefix + aim.metric
-        return pd.Series({each.label: each.by_seed(self, results, name).mean() for each in order})
+        return pd.Series({each.name: each.by_seed(self, results, name).mean() for each in order})
 
     def _before_and_after(self, featured: Candidate, run: Trained) -> Picture:
         rows = maps.mapped_rows(self.split(run[0])[1], self.group)
@@ -157,16 +157,16 @@ class PairStudy(Study):
         ]
         points = maps.before_and_after(self.x, rows, self.encoder(run[1])(rows))
         colourings = {title: own for title, own in labels if title is not None}
-        return pictures.before_and_after(points, colourings, f"{featured.label} (seed {run[0].seed})")
+        return pictures.before_and_after(points, colourings, f"{featured.name} (seed {run[0].seed})")
 
     def _kept_and_forgotten(self, results: pd.DataFrame) -> Picture:
         order, scored = candidates(self, results), []
         for aim in self._aims:
             name = self.prefix + aim.metric
             title = f"To {'keep' if aim is self.kept else 'forget'}: {shortened(aim.subject)}"
-            scores = {each.label: each.seed_range(self, results, name) for each in order}
+            scores = {each.name: each.seed_range(self, results, name) for each in order}
             scored.append(ScorePanel(title, self.metric_titles()[name], scores))
-        return pictures.kept_and_forgotten(scored, [each.label for each in order if each.method in _CONTROLS])
+        return pictures.kept_and_forgotten(scored, [each.name for each in order if each.method in _CONTROLS])
 
     def own_pictures(self, first: Sequence[Trained], results: pd.DataFrame) -> Iterator[Picture]:
         """Yields the pictures that only this experiment has."""

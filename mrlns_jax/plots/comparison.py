@@ -66,7 +66,7 @@ def comparison_figure(
     scores: Mapping[str, tuple[float, float, float]], metric: Metric, controls: Collection[str]
 ) -> Figure:
     """Draws each method's score with its limits, in the given order."""
-    figure, (axis,) = panels(1, size=(WIDTH, scores_height(len(scores))))
+    figure, (axis,) = panels(1, size=(WIDTH, scores_height(scores)))
     draw_scores(axis, scores, metric, controls)
     axis.set_title("Held-out score, with 95% interval")
     return figure

@@ -1,6 +1,6 @@
 """The pictures of one model's predictions: with modalities missing, their calibration, and their errors."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -65,7 +65,7 @@ def plot_predictions(model: Any, X: Any, y: Any) -> Figure:
     if isinstance(model, _MRLNS):
         scores = missing_scores(model.audit(X, y))
         drawings.insert(0, partial(draw_missing, scores=scores, metric=main_metric(labels, classes)))
-        height = max(height, scores_height(len(scores)))
+        height = max(height, scores_height(scores))
     figure, axes = panels(len(drawings), size=(WIDTH, height))
     for draw, axis in zip(drawings, axes, strict=True):
         draw(axis)
@@ -90,20 +90,22 @@ def prediction_panels(
     }
 
 
-def missing_scores(ablations: pd.DataFrame) -> list[tuple[str, float]]:
+def missing_scores(ablations: pd.DataFrame) -> dict[str, float]:
     """Orders the scores in an estimator's `audit` table from all modalities to none, and names them."""
-    scores = [("all modalities", ablations["all"].iloc[0])]
+    scores = {"all modalities": ablations["all"].iloc[0]}
     if len(ablations) > 1:
-        scores += [(f"without {shortened(name)}", score) for name, score in ablations.removed.items()]
+        scores |= {f"without {name}": score for name, score in ablations.removed.items()}
     if len(ablations) > 2:  # Of two modalities, one is alone when the other is missing.
-        scores += [(f"only {shortened(name)}", score) for name, score in ablations.alone.items()]
-    return [*scores, ("no modality", ablations["none"].iloc[0])]
+        scores |= {f"only {name}": score for name, score in ablations.alone.items()}
+    return scores | {"no modality": ablations["none"].iloc[0]}
 
 
-def draw_missing(axis: Axes, scores: Sequence[tuple[str, float]], metric: Metric) -> None:
+def draw_missing(axis: Axes, scores: Mapping[str, float], metric: Metric) -> None:
     """Draws the `missing_scores`, each with a line back to the score of all modalities."""
-    draw_scores(axis, {name: (score, np.nan, np.nan) for name, score in scores}, metric, ["no modality"])
-    values = list(dict(scores).values())
+    draw_scores(
+        axis, {name: (score, np.nan, np.nan) for name, score in scores.items()}, metric, ["no modality"]
+    )
+    values = list(scores.values())
     axis.hlines(range(len(values)), values, values[0], GREY, "dotted", linewidth=1, zorder=0)
     axis.set_title("As modalities go missing")
 

@@ -2,6 +2,7 @@
 
 import doctest
 import io
+import itertools
 
 import matplotlib as mpl
 import numpy as np
@@ -134,6 +135,14 @@ def test_an_interval_is_students_over_the_groups_however_often_their_rows_repeat
     by_group, by_row = (limits(plot_comparison(models, x, y, groups=g).axes[0], 0) for g in (groups, None))
     assert tuple(by_group) == pytest.approx(tuple(stats.ttest_1samp(errors, 0).confidence_interval()))
     assert np.ptp(by_row) < np.ptp(by_group) / 3
+
+
+def test_long_names_wrap_without_overlapping(classifier):
+    models = {f"net with input_dropout=0.{n}, learning_rate=0.01, epochs=30": classifier for n in range(3)}
+    figure = plot_comparison(models, TEST, NAMES[CLASS[150:]])
+    figure.draw_without_rendering()
+    boxes = [label.get_window_extent() for label in figure.axes[0].get_yticklabels()]
+    assert not any(upper.overlaps(lower) for upper, lower in itertools.pairwise(boxes))
 
 
 def test_mistakes_are_named(classifier):
