@@ -1,7 +1,6 @@
 """Which sentiment corpus a file holds: its name, the range of its labels, and its metrics."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -61,9 +60,9 @@ class Corpus:
         return Target("regression", mean=middle, scale=(self.high - self.low) / 6, threshold=middle)
 
     @property
-    def tables(self) -> dict[str, Sequence[str]]:
+    def tables(self) -> dict[str, list[str]]:
         """The metrics of each table of the summary, by its heading."""
-        main = [*(_SIMS_EDGES if self._is_sims else ["acc7", "acc2"]), "f1", "mae", "corr"]
+        main: list[str] = [*(_SIMS_EDGES if self._is_sims else ["acc7", "acc2"]), "f1", "mae", "corr"]
         other = {"Test clips, other conventions": ["acc5", "acc2_has_zero", "f1_has_zero"]}
         validation = {"Validation clips": [f"valid_{metric}" for metric in main]}
         return {"Test clips": main} | ({} if self._is_sims else other) | validation

@@ -109,15 +109,15 @@ def apply_layers(
 
     def layer(x: Array, own: Tree) -> tuple[Array, None]:
         w, noise = own[0], [None] * 3 if own[1] is None else own[1]
-        query, key, value, out, up, down = (
-            functools.partial(Affine(w[name]["weight"], w[name]["bias"]), real=needed)
-            for name in [*_LAYERS][:6]
-        )
-        projected = padded(query(x)), padded(key(x)), padded(value(x))
+
+        def dense(name: str, x: Array) -> Array:
+            return Affine(w[name]["weight"], w[name]["bias"])(x, needed)
+
+        query, key, value = (padded(dense(name, x)) for name in ("query", "key", "value"))
         heads, attention_rate = sizes.num_attention_heads, sizes.attention_probs_dropout_prob
-        mixed = packed(attend(*projected, heads, visible, attention_rate, noise[0]))
-        x = _normalised(sizes, x + drop(out(mixed), rate, noise[1]), w["first_norm"])
-        x += drop(down(nn.gelu(up(x), approximate=False)), rate, noise[2])
+        mixed = packed(attend(query, key, value, heads, visible, attention_rate, noise[0]))
+        x = _normalised(sizes, x + drop(dense("out", mixed), rate, noise[1]), w["first_norm"])
+        x += drop(dense("down", nn.gelu(dense("up", x), approximate=False)), rate, noise[2])
         return _normalised(sizes, x, w["second_norm"]), None
 
     # Packed activations are small enough to keep. Padded ones are computed again for the gradient.

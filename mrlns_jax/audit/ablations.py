@@ -11,14 +11,14 @@ import numpy as np
 from fit_jax.data.dataset import Dataset
 from fit_jax.fitted import Fitted
 from fit_jax.frames import Frames, Modality, pooled
-from fit_jax.model import Tree, Weights
+from fit_jax.model import Tree
 from mrlns_jax.audit.variants import ABSENT, Variant, donors, outputs_of, unchanged
 from mrlns_jax.controls.linear import Linear
 from mrlns_jax.plus.prediction import NoModalityWarning
 from mrlns_jax.pns import pns_bounds
 from mrlns_jax.training.neural import Neural
-from mrlns_jax.training.predictor import Predictor, block_size
-from sweep_jax.blocks import by_blocks
+from mrlns_jax.training.predictor import block_size
+from sweep_jax.blocks import by_blocks, take
 from sweep_jax.inference import compiled
 
 COMPONENTS = ("invariant", "specific")
@@ -37,15 +37,15 @@ def _means(inputs: list[Modality]) -> Tree:
     return [(pooled(x), padding(x), x.lengths) if isinstance(x, Frames) else pooled(x) for x in inputs]
 
 
-def _overall_means(model: Predictor, weights: Weights, data: Dataset, rows: np.ndarray) -> Tree:
+def _overall_means(block: Callable[[np.ndarray], list[Modality]], count: int, size: int) -> Tree:
     """Sums a block at a time, since a vector's own means are as large as the data."""
-    size, sums = block_size(data.values), []
-    for first in range(0, len(rows), size):
-        own = rows[first : first + size]
-        means = jax.device_get(_means(model.block(weights, data, np.resize(own, size))))
+    sums = []
+    for first in range(0, count, size):
+        own = np.arange(first, min(first + size, count))
+        means = jax.device_get(_means(block(np.resize(own, size))))
         sums.append(jax.tree.map(lambda x, own=own: x[: len(own)].sum(axis=0, dtype=float), means))
         sums = [jax.tree.map(lambda *parts: sum(parts), *sums)]
-    return jax.tree.map(lambda total: np.float32(total / len(rows)), sums[0])
+    return jax.tree.map(lambda total: np.float32(total / count), sums[0])
 
 
 @compiled
@@ -68,7 +68,7 @@ def ablations(fitted: Fitted, data: Dataset, rows: np.ndarray, score: Callable[.
     A shuffled modality is replaced by another row's. A removed one is absent, or for a network replaced by
     its mean over these rows.
     """
-    others = donors(rows, np.random.default_rng(0))
+    others = donors(np.arange(len(rows)), np.random.default_rng(0))
     outputs = (_network_outputs if isinstance(fitted.model, Neural | Linear) else _outputs)(
         fitted, data, rows, others
     )
@@ -78,7 +78,11 @@ def ablations(fitted: Fitted, data: Dataset, rows: np.ndarray, score: Callable[.
 
 
 def _outputs(fitted: Fitted, data: Dataset, rows: np.ndarray, others: np.ndarray) -> dict[str, Any]:
-    own, other, singles = unchanged(data, rows), unchanged(data, others), np.eye(len(data.inputs), dtype=bool)
+    own, other, singles = (
+        unchanged(data, rows),
+        unchanged(data, rows[others]),
+        np.eye(len(data.inputs), dtype=bool),
+    )
     sources = {
         "all": own,
         "none": np.full_like(own, ABSENT),
@@ -91,12 +95,17 @@ def _outputs(fitted: Fitted, data: Dataset, rows: np.ndarray, others: np.ndarray
 
 
 def _network_outputs(fitted: Fitted, data: Dataset, rows: np.ndarray, others: np.ndarray) -> dict[str, Any]:
-    """Each block goes through a text encoder twice at most, however many variants there are."""
+    """`others` holds a place in `rows` for each row. A fine-tuned BERT runs once for all the variants."""
     model, weights = fitted.model, jax.device_put(fitted.model.exported(fitted.weights))
-    means = _overall_means(model, weights, data, rows)
+    encoded = model.apply(lambda _, block: block, weights, data, rows) if model.problem.bert else None
 
-    def variants(block: np.ndarray) -> dict[str, Any]:
-        own, other = (model.block(weights, data, chosen[block]) for chosen in (rows, others))
+    def block(places: np.ndarray) -> list[Modality]:
+        return take(encoded, places) if encoded else model.block(weights, data, rows[places])
+
+    means = _overall_means(block, len(rows), block_size(data.values))
+
+    def variants(places: np.ndarray) -> dict[str, Any]:
+        own, other = block(places), block(others[places])
         blank = _blank(own, means)
 
         def each(base: list[Modality], source: list[Modality]) -> list[Any]:

@@ -43,7 +43,7 @@ def mrlns_plus_loss(
     Raises:
         ValueError: If the shapes do not match. Nothing is broadcast.
 
-    Example:
+    Examples:
         >>> targets, joint = jnp.array([1.0, 2.0]), jnp.array([1.0, 4.0])
         >>> terms = mrlns_plus_loss(targets, joint, jnp.array([[0.0, 2.0], [1.0, 5.0]]))
         >>> float(terms.joint), float(terms.sufficiency)
