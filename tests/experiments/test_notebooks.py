@@ -1,3 +1,4 @@
+import ast
 import importlib.util
 import json
 import os
@@ -8,6 +9,7 @@ from pathlib import Path
 import jax
 import nbformat
 import pytest
+from matplotlib.figure import Figure
 
 FOLDER = Path(__file__).parents[2] / "experiments" / "notebooks"
 COLAB = {"jax": "0.7.2", "jaxlib": "0.7.2", "flax": "0.11.2", "optax": "0.2.6", "numpy": "2.0.2"}
@@ -17,12 +19,20 @@ EXPECTED = {
         found["accuracy"] > 0.9 and found["audit"].sufficiency.idxmin() == "noise"
     ),
     "nested_vae_own_pairs": lambda found: (
-        found["scores"]["codes"]["digit"] > 0.9 > 0.5 > found["scores"]["codes"]["site"]
+        found["scores"].code["group_accuracy"] > 0.9
+        and found["scores"].code["domain_accuracy"] < 0.5
+        and found["paired"].audit(found["both"], found["samples"]).code["retrieval_accuracy"] > 0.9
+        and mixing(found["unlabelled"], found["measured"], found["instrument"], found["test"]) > 0.9
     ),
     "losses_in_flax_nnx": lambda found: (
         found["accuracy"] > 0.8 and found["losses"][-1] < 0.7 * found["losses"][0]
     ),
 }
+PICTURES = {"mrlns_own_modalities": 3, "nested_vae_own_pairs": 4, "losses_in_flax_nnx": 1}
+
+
+def mixing(model, x, domains, rows):
+    return model.audit(x[rows], domains=domains[rows]).code["mixing"]
 
 
 def code_of(name):
@@ -46,10 +56,16 @@ def test_installing_pins_the_users_jax(path, monkeypatch):
 def test_each_notebook_runs_and_shows_what_it_says(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("MPLBACKEND", "Agg")
-    found = {"__name__": "__main__"}
+    found, shown = {"__name__": "__main__"}, []
     for cell in code_of(name):
-        exec(cell, found)
+        *statements, last = ast.parse(cell).body
+        exec(ast.unparse(statements), found)
+        shown.append((eval if isinstance(last, ast.Expr) else exec)(ast.unparse(last), found))
     assert EXPECTED[name](found)
+    figures = [value for value in [*shown, found.get("figure")] if isinstance(value, Figure)]
+    assert len(figures) == PICTURES[name]
+    for index, figure in enumerate(figures):
+        figure.savefig(f"{index}.png")
 
 
 @pytest.mark.slow
