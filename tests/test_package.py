@@ -39,7 +39,8 @@ def test_imports_run_one_way(package):
 def test_importing_the_losses_loads_little_and_changes_no_setting():
     program = (
         "import sys, jax; before = dict(jax.config.values); import mrlns_jax, nested_vae_jax;"
-        "print(before == jax.config.values, {'flax', 'sklearn', 'orbax', 'pandas'} & set(sys.modules))"
+        "heavy = {'flax', 'sklearn', 'orbax', 'pandas', 'matplotlib'};"
+        "print(before == jax.config.values, heavy & set(sys.modules))"
     )
     assert call(sys.executable, "-c", program) == "True set()\n"
 
