@@ -1,1 +1,1 @@
-"""The fusion models that the paper compares with, at the MMSA toolkit's settings for CMU-MOSI."""
+"""The published fusion models that MRLNS is compared with, at their settings for CMU-MOSI."""

@@ -35,6 +35,14 @@ def _fused(unimodal: list[Array], mask: Array) -> Array:
 
 
 class GraphMFN(Baseline):
+    """The Graph Memory Fusion Network of Zadeh et al. (2018).
+
+    It is MFN with a dynamic fusion graph in place of attention. The graph has a vertex for each set of
+    modalities, and at each word it weights its edges by learned efficacies between 0 and 1.
+
+    It is designed for word-aligned data. Other audio and vision are resampled to one frame for each word.
+    """
+
     recipe = Recipe(batch_size=32, learning_rate=2e-3, patience=8, weight_decay=0.005)
     needs_alignment = True
 

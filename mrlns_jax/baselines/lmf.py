@@ -34,6 +34,14 @@ class LowRankFusion(nn.Module):
 
 
 class LMF(Baseline):
+    """Low-rank Multimodal Fusion, by Liu et al. (2018).
+
+    It has TFN's encoders, and predicts with a rank-3 factorisation of the weights on their outer product.
+
+    The order of audio and vision frames is lost. The prediction is a product over the modalities, so one that
+    over-fits the training labels can keep the others from being learned.
+    """
+
     recipe = Recipe(batch_size=64, learning_rate=1e-3, patience=8, weight_decay=0.005)
 
     def predict(self, inputs: Sequence[Frames], outputs: int, training: bool) -> Array:

@@ -69,6 +69,15 @@ class _Decoder(nn.Module):
 
 
 class MCTN(Baseline):
+    """The Multimodal Cyclic Translation Network of Pham et al. (2019).
+
+    In training, sequence-to-sequence models translate text to vision and back, and the text's encoding to
+    audio. An LSTM with attention predicts from the second encoder's states.
+
+    A prediction depends on the text alone. Training is designed for word-aligned data, and other audio and
+    vision are resampled to one frame for each word.
+    """
+
     recipe = Recipe(batch_size=32, learning_rate=1e-4, patience=8, clip_norm=1.0)
     needs_alignment = True
 

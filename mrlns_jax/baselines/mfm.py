@@ -41,6 +41,15 @@ def _generated(name: str, start: Array, steps: int, width: int) -> Array:
 
 
 class MFM(Baseline):
+    """The Multimodal Factorization Model of Tsai et al. (2019).
+
+    An MFN gives a discriminative factor, from which an MLP predicts. In training, that factor and a
+    generative factor of each modality must also reconstruct the modality's frames.
+
+    It is designed for word-aligned data. Other audio and vision are resampled to one frame for each word. A
+    saved model has no generative part.
+    """
+
     recipe = Recipe(batch_size=64, learning_rate=1e-3, patience=8, weight_decay=0.001)
     needs_alignment = True
 

@@ -71,6 +71,14 @@ def summary(states: Sequence[States], attended: Array, mask: Array, sizes: Memor
 
 
 class MFN(Baseline):
+    """The Memory Fusion Network of Zadeh et al. (2018).
+
+    Each modality has an LSTM. At each word, attention over their cell states writes to a gated memory. An MLP
+    predicts from the final hidden states and the memory.
+
+    It is designed for word-aligned data. Other audio and vision are resampled to one frame for each word.
+    """
+
     recipe = Recipe(batch_size=128, learning_rate=2e-3, patience=8)
     needs_alignment = True
 

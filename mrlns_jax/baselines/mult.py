@@ -23,10 +23,17 @@ _MEMORY_DROPOUT, _EMBEDDING_DROPOUT, _OUTPUT_DROPOUT = 0.3, 0.2, 0.5
 
 
 def _projected(name: str, x: Frames, rate: float) -> Frames:
-    """Convolves over time. The kernel is never longer than the padded sequence."""
-    _, steps, width = x.values.shape
-    kernel = Linear(_WIDTH, use_bias=False, name=f"{name}_convolution").weights(width, min(_KERNEL, steps))
-    return convolved(Frames(dropout(jnp.where(x.mask, x.values, 0), rate), x.lengths), kernel.kernel)
+    """Convolves a sequence over time, or projects a single frame.
+
+    A sequence is framed by zeros, so that each frame meets every tap and the last step sees zeros alone. That
+    step gathers the whole clip through attention, as it does in a file that is padded on the right.
+    """
+    values, lengths, size = dropout(jnp.where(x.mask, x.values, 0), rate), x.lengths, 1
+    if values.shape[1] > 1:
+        size, margins = _KERNEL, (_KERNEL - 1, _KERNEL)
+        values, lengths = jnp.pad(values, ((0, 0), margins, (0, 0))), lengths + sum(margins)
+    linear = Linear(_WIDTH, use_bias=False, name=f"{name}_convolution")
+    return convolved(Frames(values, lengths), linear.weights(values.shape[-1], size).kernel)
 
 
 class MulT(Baseline):
@@ -35,8 +42,9 @@ class MulT(Baseline):
     Six crossmodal transformers let each modality attend to the other two. For each modality, a self-attention
     transformer reads the two results, and a residual MLP predicts from the three last steps.
 
-    Attention ignores padding, and the last step is a clip's last real one. A modality with one vector per
-    clip stays one frame, so attention to it only adds a projection of that vector.
+    A prediction does not depend on how far a clip is padded. A modality with one vector per clip stays one
+    frame, so attention to it only adds a projection of that vector. The model has two million weights, and
+    over-fits small data.
     """
 
     recipe = Recipe(batch_size=16, learning_rate=2e-3, patience=8, accumulate=8, clip=0.6, plateau=6)

@@ -34,6 +34,15 @@ def shifted(words: Array, shift: Array) -> Array:
 
 
 class RAVEN(Baseline):
+    """The Recurrent Attended Variation Embedding Network of Wang et al. (2019).
+
+    LSTMs encode the audio and vision frames of each word, and their gated states shift the word's vector. An
+    LSTM over the shifted words predicts.
+
+    It is designed for frames that are grouped by word. Here each word gets an equal share of its clip's
+    frames, averaged down to 20 at most.
+    """
+
     recipe = Recipe(batch_size=20, learning_rate=1e-3, patience=8)
     needs_alignment = True
 

@@ -25,7 +25,13 @@ def encodings(inputs: Sequence[Frames], widths: tuple[int, int, int], training: 
 
 
 class TFN(Baseline):
-    """The Tensor Fusion Network of Zadeh et al. (2017). A sigmoid keeps its output within ±3."""
+    """The Tensor Fusion Network of Zadeh et al. (2017).
+
+    An LSTM encodes the text, and MLPs encode the means of audio and vision. An MLP predicts from the outer
+    product of the three encodings.
+
+    The order of audio and vision frames is lost. A sigmoid keeps every output within ±3, logits included.
+    """
 
     recipe = Recipe(batch_size=32, learning_rate=1e-3, patience=8)
 
