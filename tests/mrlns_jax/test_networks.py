@@ -13,7 +13,7 @@ from mrlns_jax.target import Target
 from mrlns_jax.training.model import exported
 
 NAMES = [*BACKBONES, *BASELINES]
-LARGE = {"dmd", "misa", "tfn", "mfm", "graph_mfn", "raven"}
+LARGE = {"dmd", "misa", "tfn", "mfm", "graph_mfn", "raven", "mult"}
 KEY = jax.random.key(0)
 
 
@@ -37,7 +37,8 @@ def test_every_weight_gets_a_gradient_and_a_small_real_batch_is_over_fitted(name
     if name == "raven":  # Its inner LSTMs recur only where a word has several frames.
         inputs[1:] = [Frames(x.values.repeat(2, axis=1), 2 * lengths) for x in inputs[1:]]
     batch, model = {"inputs": inputs, "label": clips["label"][rows]}, model_of(name)
-    method, adam = model.method(), optax.flatten(optax.adam(optax.cosine_decay_schedule(3e-3, 150)))
+    batch["row"], method = np.arange(len(rows)), model.method(rows=len(rows))
+    adam = optax.flatten(optax.adam(optax.cosine_decay_schedule(3e-3, 150)))
 
     @quickly_compiled if name == "dmd" else jax.jit
     def step(params, state, moments, number):
@@ -54,7 +55,7 @@ def test_every_weight_gets_a_gradient_and_a_small_real_batch_is_over_fitted(name
         if number < 20:  # In any one step, the signs of the absolute errors may cancel.
             reached = jax.tree.map(lambda old, grad: old | (np.asarray(grad) != 0), reached, grads)
     for path, moved in jax.tree.leaves_with_path(reached):
-        # DMD stacks the layers of its transformers. A bias on all keys cancels in the softmax.
+        # DMD and MulT stack their transformers' layers. A bias on all keys cancels in the softmax.
         each, where = (
             moved.any(axis=(2, 3)).all() if moved.ndim == 4 else moved.any(),
             jax.tree_util.keystr(path),
