@@ -14,10 +14,10 @@ from mrlns_jax.training.recipe import Recipe
 
 
 class Rows(NamedTuple):
-    """The `numbers` of a batch's rows in the data. All are below `count`."""
+    """The `numbers` of a batch's rows in the data. All are below `total`."""
 
     numbers: Array
-    count: int
+    total: int
 
 
 class Baseline(Configurable, ABC):

@@ -103,7 +103,7 @@ class _Labels(nn.Module):
     @nn.compact
     def __call__(self, rows: Rows, truth: Array, features: Sequence[Array]) -> Array:
         widths = [x.shape[-1] for x in features]
-        state = self.variable("generated", "bank", lambda: Bank.empty(rows.count, widths)._asdict())
+        state = self.variable("generated", "bank", lambda: Bank.empty(rows.total, widths)._asdict())
         bank = Bank(**jax.tree.map(jnp.asarray, dict(state.value)))
         if not self.is_initializing():
             state.value = bank.updated(rows.numbers, truth, jax.lax.stop_gradient(features))._asdict()

@@ -15,6 +15,7 @@ from scipy import sparse
 import mrlns_jax
 import nested_vae_jax
 import sweep_jax
+from experiments.benchmarks import mosi_glove
 from experiments.harness import flags
 from experiments.mrlns.settings import BINARY as MRLNS
 from experiments.nested_vae.settings import BINARY as NESTED_VAE
@@ -128,6 +129,7 @@ def write_stand_ins(real_data):
     real |= {"mosi_utterance.npz": "mosi/mosi_utterance.npz", "uci_mfeat.npz": "mfeat/uci_mfeat.npz"}
     for name, target in (real | {"label.csv": "mosi/label.csv", "sdk": "mosi"}).items():
         Path(name).symlink_to(real_data / target)
+    mosi_glove.write(real_data / "mosi", Path("mosi_glove.npz"))
     rng, labels = np.random.default_rng(0), np.arange(60) % 3
     table = pd.DataFrame(rng.normal(size=(60, 4)), columns=["text_1", "text_2", "audio_1", "audio_2"])
     table.assign(label=labels).to_csv("mine.csv")
@@ -164,6 +166,7 @@ def test_each_command_runs_at_a_small_size(shell, real_data, tiny_bert):
             continue
         values, folder = flags.resolve(binary, parsed.given).values, parsed.workdir or index
         changes = {key: value for key, value in small.items() if key in values}
+        changes |= {"fine_tune_layers": 1} if values.get("fine_tune_layers") else {}
         on_dmd_or_misa = values.get("backbone", "mlp") != "mlp" and "mrlns" in values["methods"]
         method = "mrlns" if on_dmd_or_misa else values["methods"][-1]
         changes |= {"seeds": 1, "epochs": 1, "methods": method, "workdir": folder}

@@ -19,6 +19,8 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's s
 DATA = "--experiment=custom --data=rows.npz --hidden=4"
 MRLNS = f"mrlns {DATA} --modalities=a,b --methods=net,aux --seeds=3 --epochs=60 --patience=60"
 NESTED_VAE = f"nested-vae {DATA} --inputs=a --group=label --methods=nested_vae_plus,pca --seeds=3 --epochs=60"
+PLUS = f"mrlns {DATA} --modalities=a,b --methods=mrlns_plus --seeds=1 --epochs=400"
+FOUND_PAIRS = f"nested-vae {DATA} --inputs=a --domain=label --methods=nested_vae_plus,linear --epochs=60"
 LONG = f"mrlns {DATA} --modalities=a,b --methods=net --seeds=2 --epochs=400 --patience=400"
 
 
@@ -80,8 +82,12 @@ def test_a_command_killed_in_each_phase_finishes_as_an_unbroken_one(start, rows_
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("command", "rounds"), [(MRLNS, 2), (NESTED_VAE, 3)], ids=["mrlns", "nested-vae"])
-def test_twenty_kills(command, rounds, start, rows_file):
+@pytest.mark.parametrize(
+    ("command", "rounds"),
+    [(MRLNS, 2), (NESTED_VAE, 3), (PLUS, 1), (FOUND_PAIRS, 1)],
+    ids=["mrlns", "nested-vae", "mrlns_plus", "found-pairs"],
+)
+def test_repeated_kills(command, rounds, start, rows_file):
     assert start(f"{command} --workdir=unbroken").status() == 0
     for seed in range(1, rounds + 1):
         kill_in_each_phase(start, command, random.Random(seed))

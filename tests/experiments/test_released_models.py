@@ -10,6 +10,7 @@ import pytest
 
 RELEASED = Path(__file__).parents[1] / "released" / "format_1"
 RECORD = runpy.run_path(str(RELEASED.parent / "record_models.py"))
+SENTIMENT = runpy.run_path(str(RELEASED.parent / "record_sentiment_models.py"))
 
 
 def assert_close(found, expected):
@@ -28,6 +29,12 @@ def test_a_model_file_gives_the_recorded_outputs(name):
     recorded = np.load(RELEASED / "models" / "expected.npz")
     expected = {key.partition("/")[2]: recorded[key] for key in recorded if key.startswith(f"{name}/")}
     assert_close(RECORD["outputs"](RELEASED / "models", name), expected)
+
+
+@pytest.mark.parametrize("name", SENTIMENT["METHODS"])
+def test_a_sentiment_model_of_format_2_gives_the_recorded_predictions(name):
+    folder = RELEASED.with_name("format_2") / "sentiment_models"
+    assert_close({name: SENTIMENT["outputs"](folder, name)}, {name: np.load(folder / "expected.npz")[name]})
 
 
 def test_a_fine_tuned_bert_gives_the_recorded_predictions(shell):
