@@ -19,6 +19,7 @@ from fit_jax.data.review import column_kinds
 from fit_jax.fitted import Fitted
 from fit_jax.model import Family, Trial
 from fit_jax.plan import Plan
+from fit_jax.settings import with_tuples
 from sweep_jax.config import check_value
 
 _SAVED_ATTRIBUTES = ("n_features_in_", "feature_names_in_", "threshold_")
@@ -96,8 +97,7 @@ class Estimator(TransformerMixin, BaseEstimator):
         fitted, estimator = Fitted.load(path, cls._family, **modules), cls()
         settings, known = fitted.model.settings(), estimator.get_params(deep=False)
         params = fitted.notes.get("params") or {n: settings[n] for n in cls._setting_params if n in settings}
-        params = {name: value for name, value in params.items() if name in known}
-        params |= {name: tuple(value) for name, value in params.items() if isinstance(value, list)}
+        params = with_tuples({name: value for name, value in params.items() if name in known})
         params["kinds"] = dict(params.get("kinds") or {}) or None
         params["method"] = fitted.model.name
         estimator.__dict__.update(
@@ -120,8 +120,7 @@ class Estimator(TransformerMixin, BaseEstimator):
         known, signature = self._family.settings(), inspect.signature(type(self)).parameters
         defaults = {name: setting.default for name, setting in known.items()}
         defaults |= {name: signature[name].default for name in self._setting_params}
-        given = self._params_as_settings() | dict(self.settings or {})
-        given = {name: tuple(value) if isinstance(value, list) else value for name, value in given.items()}
+        given = with_tuples(self._params_as_settings() | dict(self.settings or {}))
         for name in given.keys() - known.keys():
             raise ValueError(f"There is no setting {name!r}. Choose from: {', '.join(known)}.")
         changed = {name: value for name, value in given.items() if not np.array_equal(value, defaults[name])}

@@ -11,6 +11,7 @@ from fit_jax.data.dataset import Dataset, Input
 from fit_jax.data.kinds.base import Encoding
 from fit_jax.model import Family, Model, Weights
 from fit_jax.saved import read_model, write_model
+from fit_jax.settings import with_tuples
 from sweep_jax import CheckpointError, Failure, Result
 
 
@@ -71,7 +72,7 @@ class Fitted:
         if unknown := sorted(saved["settings"].keys() - family.settings().keys()):
             message = f"{path} has settings that this version lacks and leaves out: {', '.join(unknown)}."
             warnings.warn(message, stacklevel=3)
-        config = {name: tuple(v) if isinstance(v, list) else v for name, v in saved["settings"].items()}
+        config = with_tuples(saved["settings"])
         problem = family.problem.restored(saved["problem"], path, **own_code)
         model = family.create(saved["method"], config | {"recipe": saved["recipe"]}, problem)
         encodings = [kinds.restored(encoding) for encoding in saved["encodings"]]

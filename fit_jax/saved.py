@@ -28,14 +28,14 @@ def write_model(path: str | Path, kind: str, description: Mapping[str, Any], wei
 def read_model(path: str | Path, kind: str) -> tuple[int, dict[str, Any], Weights]:
     """Returns the format's version, the description, and the weights as nested dictionaries."""
     file = Path(path)
-    file.stat()  # A missing file is no damage.
+    file.stat()  # A missing file should raise its own error, and not be called damaged.
     try:
         description = json.loads(npz_array(file, _DESCRIPTION).item())
         version, found = int(description.pop("format")), description.get("kind")
         names = npz_names(file) if version <= _FORMAT else []
         arrays = {name: npz_array(file, name) for name in names if name != _DESCRIPTION}
     except (*DAMAGE, AttributeError) as error:
-        raise CheckpointError(f"{path} is damaged, or is no saved model.") from error
+        raise CheckpointError(f"{path} is damaged, or is not a saved model.") from error
     if version > _FORMAT:
         raise CheckpointError(f"{path} has format {version}. Upgrade this package to read it.")
     if found != kind:

@@ -23,6 +23,11 @@ def declared(owner: type) -> dict[str, Setting]:
     return {n: Setting(getattr(owner, n), *get_args(h)) for n, h in hints if get_origin(h) is Annotated}
 
 
+def with_tuples(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Converts the lists among some settings to tuples, as they were before JSON stored them."""
+    return {name: tuple(value) if isinstance(value, list) else value for name, value in values.items()}
+
+
 class Configurable:
     """Takes the settings that its class declares from `config`. One that is missing keeps its default."""
 

@@ -25,7 +25,7 @@ from fit_jax.estimator import Estimator
 from fit_jax.fitted import Fitted
 from fit_jax.model import Trial
 from fit_jax.plan import Plan
-from mrlns_jax import several, transcripts
+from mrlns_jax import multi_output, transcripts
 from mrlns_jax.audit.ablations import ablations
 from mrlns_jax.audit.variants import ABSENT, Variant, outputs_of, unchanged
 from mrlns_jax.backbones.base import Backbone
@@ -356,7 +356,7 @@ class _MRLNS(Estimator):
             )
         target = estimator._fitted.model.problem.target
         if (target.task == "regression") != issubclass(cls, RegressorMixin):
-            raise ValueError(f"{path} holds a model for {target.task} labels, which is no {cls.__name__}.")
+            raise ValueError(f"{path} holds a model for {target.task} labels, which is not a {cls.__name__}.")
         if isinstance(estimator.class_weight, tuple):
             estimator.class_weight = dict(estimator.class_weight)
         if target.names:
@@ -554,9 +554,11 @@ class MRLNSRegressor(RegressorMixin, _MRLNS):
         known = {"groups": groups, "X_val": X_val, "sample_weight": sample_weight}
         for name in ("estimators_", "history_", "best_epoch_"):
             self.__dict__.pop(name, None)
-        if len(targets := several.columns("y", y)) < 2:
+        if len(targets := multi_output.columns("y", y)) < 2:
             return super().fit(X, y, y_val=y_val, **known)
-        held = dict.fromkeys(targets) if y_val is None else several.columns("y_val", y_val, list(targets))
+        held = (
+            dict.fromkeys(targets) if y_val is None else multi_output.columns("y_val", y_val, list(targets))
+        )
         X, seed = _paired(X)[0], self._seed()
         self.estimators_ = {
             name: clone(self).set_params(random_state=seed).fit(X, values, y_val=held[name], **known)
@@ -608,12 +610,12 @@ class MRLNSRegressor(RegressorMixin, _MRLNS):
 
     def _to_save(self) -> Fitted:
         models = {name: each._fitted for name, each in getattr(self, "estimators_", {}).items()}
-        return several.packed(models) if models else self._fitted
+        return multi_output.packed(models) if models else self._fitted
 
     @classmethod
     def _load(cls, path: str | Path, **own_code: Any) -> Self:
         estimator = super()._load(path, **own_code)
-        if models := several.unpacked(estimator._fitted):
+        if models := multi_output.unpacked(estimator._fitted):
             copies = {name: copy.copy(estimator) for name in models}
             for name, fitted in models.items():
                 copies[name]._fitted = fitted

@@ -7,8 +7,9 @@ import pandas as pd
 from sklearn.metrics import recall_score
 
 from nested_vae_jax import scores
+from nested_vae_jax.pairs import with_singletons
 
-MOST_ROWS = 5000
+MAX_ROWS = 5000
 
 
 def _balanced_accuracy(codes: np.ndarray, labels: np.ndarray, together: np.ndarray | None = None) -> float:
@@ -21,8 +22,7 @@ def _of_groups(codes: Mapping[str, np.ndarray], groups: np.ndarray) -> dict[str,
     if not scores.can_match(groups[labelled]):
         raise ValueError("An audit of groups needs rows that share a group, and rows that do not.")
     rows, table = scores.matched_rows(labelled, groups), {}
-    sizes = np.bincount(groups[rows])[groups[rows]]
-    chance = 0.5, np.mean(sizes[sizes > 1] - 1) / (len(rows) - 1)
+    chance = 0.5, scores.retrieval_chance(groups[rows])
     found = {name: scores.matching_scores(own[rows], groups[rows]) for name, own in codes.items()}
     if scores.are_classes(known := groups[labelled]):
         table["group_accuracy"] = {name: _balanced_accuracy(x[labelled], known) for name, x in codes.items()}
@@ -38,7 +38,7 @@ def _of_domains(
     if not scores.can_match(domains):
         raise ValueError("An audit of domains needs rows from two or more, and two rows that share one.")
     if groups is not None:
-        groups = np.where(groups < 0, groups.max() + np.cumsum(groups < 0), groups)
+        groups = with_singletons(groups)
     together = None if groups is None or scores.are_classes(groups) else groups
     return {
         "domain_accuracy": {name: _balanced_accuracy(own, domains, together) for name, own in codes.items()}

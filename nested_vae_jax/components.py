@@ -7,14 +7,14 @@ from fit_jax.model import Tree
 from sweep_jax.blocks import blocks
 
 _CLIP = 5.0  # standard deviations. Without it, a column that is rarely set would make a component.
-_MOST_VALUES, _FEWEST_ROWS = 2**24, 256
+_MAX_VALUES, _MIN_ROWS = 2**24, 256
 
 
 def _flat(x: np.ndarray) -> np.ndarray:
     return unit_range(x).reshape(len(x), -1).clip(-_CLIP, _CLIP)
 
 
-def some(rows: np.ndarray, most: int, seed: int = 0) -> np.ndarray:
+def subsample(rows: np.ndarray, most: int, seed: int = 0) -> np.ndarray:
     """Returns a sorted random sample of at most `most` of the rows."""
     return np.sort(np.random.default_rng(seed).permutation(rows)[:most])
 
@@ -23,7 +23,7 @@ def fit_components(x: np.ndarray, rows: np.ndarray, count: int) -> Tree:
     """Fits a PCA with up to `count` axes. It samples the rows, to bound the memory."""
     from sklearn.utils.extmath import randomized_svd  # --help should not wait for it.
 
-    flat = _flat(x[some(rows, max(_MOST_VALUES // x[:1].size, _FEWEST_ROWS))]).astype(float)
+    flat = _flat(x[subsample(rows, max(_MAX_VALUES // x[:1].size, _MIN_ROWS))]).astype(float)
     mean = flat.mean(axis=0)
     _, sizes, axes = randomized_svd(flat - mean, min(count, *flat.shape), n_iter=5, random_state=0)
     return {"mean": np.float32(mean), "axes": np.float32(axes[sizes >= 1e-6 * sizes[0]].T)}

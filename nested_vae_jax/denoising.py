@@ -8,7 +8,7 @@ import optax
 from jax import Array
 from jax.typing import ArrayLike
 
-from fit_jax.nn.functions import cosine_decay, drop, follow
+from fit_jax.nn.functions import cosine_decay, drop, moving_average
 from nested_vae_jax.model import Network, Tree
 
 _PEAK = 2.5  # times the learning rate, since the schedule spends half of its time near zero
@@ -75,5 +75,5 @@ class Denoising(Network):
             images = self.networks.unpack(x.reshape(-1, *x.shape[2:]))
             x = self.networks.pack(shift_images(jax.random.fold_in(key, 1), images, most)).reshape(x.shape)
         batch = {"centre": x.mean(), "spread": jnp.sqrt(x.var(axis=(0, 1)).mean()) + 1e-6}
-        state = state | follow({name: state[name] for name in batch}, batch, step)
+        state = state | moving_average({name: state[name] for name in batch}, batch, step)
         return self.standardised(state, drop_inputs(key, x, rate)), state

@@ -23,7 +23,7 @@ from fit_jax.model import Trial
 from nested_vae_jax import audit, inputs
 from nested_vae_jax.baselines.pca import PrincipalComponents
 from nested_vae_jax.coder import Problem
-from nested_vae_jax.components import some
+from nested_vae_jax.components import subsample
 from nested_vae_jax.methods import FAMILY
 from nested_vae_jax.model import Network
 from nested_vae_jax.neighbours import with_found_pairs
@@ -291,7 +291,7 @@ class NestedVAE(Estimator):
             raise ValueError("Give `groups`, `domains` or both, for the audit to look for.")
         x = self._checked(X)
         groups, domains = self._numbers(X, row_count(x), groups, domains)
-        data, rows = self._fitted.encode({"X": x}), some(np.arange(row_count(x)), audit.MOST_ROWS)
+        data, rows = self._fitted.encode({"X": x}), subsample(np.arange(row_count(x)), audit.MAX_ROWS)
         model, (encoded,) = self._fitted.model, data.values
         codes = {"code": model.codes(self._fitted.weights, encoded, rows)}
         pca = PrincipalComponents("pca", {"latent": codes["code"].shape[1]}, model.problem)

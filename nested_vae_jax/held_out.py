@@ -10,10 +10,10 @@ from fit_jax.data.dataset import Dataset
 from fit_jax.data.splits import Split, hold_out
 
 _GROUP_SHARE, _ROW_SHARE = 1 / 6, 1 / 10
-_MOST_ROWS, _MOST_PAIRS = 500, 1000
-_FEWEST_PAIRS = 5
+_MAX_ROWS, _MAX_PAIRS = 500, 1000
+_MIN_PAIRS = 5
 _MANY_GROUPS, _SMALL_GROUP = 12, 50
-_MOST_CORRELATION = 0.9999
+_MAX_CORRELATION = 0.9999
 _MIN_SCALE = 0.25  # No coordinate is scaled to zero, since a group that was never paired may need it.
 
 
@@ -40,7 +40,7 @@ class HeldOut(NamedTuple):
 
         within, total = np.square(np.subtract(*codes[self.pairs])).mean(axis=0) / 2, codes.var(axis=0)
         rho = isotonic_regression((total - within) / (total + 1e-12), increasing=False)
-        rho = rho.clip(0, _MOST_CORRELATION)
+        rho = rho.clip(0, _MAX_CORRELATION)
         return np.maximum(np.sqrt(rho / (1 - rho**2)), _MIN_SCALE)
 
     def error(self, codes: np.ndarray) -> float:
@@ -61,7 +61,7 @@ class HeldOut(NamedTuple):
         return float(np.median(tried[gains >= gains.max() - 0.02]))
 
 
-class Division(NamedTuple):
+class PairSplit(NamedTuple):
     """The data without the held-out rows, those rows' pairs, and whether whole groups were set aside."""
 
     rest: Dataset
@@ -73,13 +73,13 @@ def _pairs_of(data: Dataset, rows: np.ndarray, rng: np.random.Generator) -> np.n
     """Returns a 2×Q sample of the given pairs that include one of the rows, or else of the rows' pairs."""
     if data.pairs is not None:
         pairs = data.pairs[np.isin(data.pairs, rows).any(axis=1)]
-        return pairs[rng.permutation(len(pairs))[:_MOST_PAIRS]].T
-    rows = rows[np.lexsort((rng.random(len(rows)), data.groups[rows]))][: 4 * _MOST_ROWS]
+        return pairs[rng.permutation(len(pairs))[:_MAX_PAIRS]].T
+    rows = rows[np.lexsort((rng.random(len(rows)), data.groups[rows]))][: 4 * _MAX_ROWS]
     groups, cells = data.groups[rows], rows if data.domains is None else data.domains[rows]
     first, second = np.nonzero((groups[:, None] == groups) & (cells[:, None] < cells))
     # A large group has pairs by the square of its size, and should count only by its size.
     sort_keys = rng.exponential(size=len(first)) * np.bincount(groups)[groups[first]]
-    return rows[np.stack([first, second])[:, np.argsort(sort_keys)[:_MOST_PAIRS]]]
+    return rows[np.stack([first, second])[:, np.argsort(sort_keys)[:_MAX_PAIRS]]]
 
 
 def _held_out(data: Dataset, aside: np.ndarray, rng: np.random.Generator) -> HeldOut:
@@ -88,19 +88,19 @@ def _held_out(data: Dataset, aside: np.ndarray, rng: np.random.Generator) -> Hel
     Rows without a partner are included, since they may be of a type that the code must keep apart.
     """
     pairs = _pairs_of(data, aside, rng)
-    rows = np.union1d(pairs, rng.permutation(aside)[: 2 * _MOST_ROWS])
+    rows = np.union1d(pairs, rng.permutation(aside)[: 2 * _MAX_ROWS])
     return HeldOut(rows, np.searchsorted(rows, pairs), data.groups[pairs[0], None] != data.groups[pairs[1]])
 
 
 def _can_pair(data: Dataset) -> bool:
     if data.pairs is not None:
-        return len(data.pairs) >= _FEWEST_PAIRS
+        return len(data.pairs) >= _MIN_PAIRS
     rows = data.split.train
     cells = np.unique([data.groups[rows], rows if data.domains is None else data.domains[rows]], axis=1)
     return bool(np.sum(np.bincount(cells[0]) > 1) > 1)
 
 
-def divided(data: Dataset, seed: int) -> Division:
+def split_pairs(data: Dataset, seed: int) -> PairSplit:
     """Splits the training data into a part to train on and held-out pairs.
 
     With many small groups, the model will probably be applied to new groups, so whole groups are held out.
@@ -111,17 +111,17 @@ def divided(data: Dataset, seed: int) -> Division:
     groups = np.unique(data.groups[train])
     by_group = not data.pairs_are_found and len(groups) >= max(_MANY_GROUPS, len(train) / _SMALL_GROUP)
     if by_group:
-        share = min(_GROUP_SHARE, 2 * _MOST_ROWS / len(train))
+        share = min(_GROUP_SHARE, 2 * _MAX_ROWS / len(train))
         aside = train[np.isin(data.groups[train], rng.permutation(groups)[: round(share * len(groups))])]
     else:
         strata = np.zeros_like(data.groups) if data.pairs_are_found else data.groups
-        aside = hold_out(train, strata, min(_ROW_SHARE, _MOST_ROWS / len(train)), seed)[1]
+        aside = hold_out(train, strata, min(_ROW_SHARE, _MAX_ROWS / len(train)), seed)[1]
     kept = None if data.pairs is None else data.pairs[~np.isin(data.pairs, aside).any(axis=1)]
     rest = replace(data, split=Split(np.setdiff1d(train, aside)), pairs=kept)
     held = _held_out(data, aside, rng)
-    if held.pairs.shape[1] >= _FEWEST_PAIRS and held.unrelated.any() and _can_pair(rest):
-        return Division(rest, held, by_group)
+    if held.pairs.shape[1] >= _MIN_PAIRS and held.unrelated.any() and _can_pair(rest):
+        return PairSplit(rest, held, by_group)
     held = _held_out(data, train, rng)
     if not held.unrelated.any():  # The pairs link all rows, so any two that are not a pair stand in.
         held = held._replace(unrelated=~np.eye(len(held.unrelated), dtype=bool) | (len(held.unrelated) == 1))
-    return Division(data, held, False)
+    return PairSplit(data, held, False)

@@ -14,12 +14,12 @@ from sklearn.manifold import TSNE
 from threadpoolctl import threadpool_limits
 
 from fit_jax.plots import legend_below, shortened
-from nested_vae_jax.components import fit_components, projected, some
+from nested_vae_jax.components import fit_components, projected, subsample
 from nested_vae_jax.scores import are_classes
 
 WIDTH = 5.0  # inches
 
-_MOST_POINTS, _FEWEST_FOR_TSNE, _COMPONENTS = 600, 50, 30
+_MAX_POINTS, _MIN_FOR_TSNE, _COMPONENTS = 600, 50, 30
 _TAB20 = mpl.colormaps["tab20"](np.arange(20))
 _COLOURS = np.concatenate([_TAB20[::2], _TAB20[1::2]])  # The ten strong colours come first.
 _UNLABELLED = (0.8, 0.8, 0.8, 1.0)
@@ -41,9 +41,9 @@ class Labels(NamedTuple):
 def mapped_rows(rows: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
     """Returns a sample of the rows that is quick to map. Groups of a few rows, such as pairs, stay whole."""
     if groups is None or groups[rows].min() < 0 or are_classes(groups[rows]):
-        return some(rows, _MOST_POINTS)
+        return subsample(rows, _MAX_POINTS)
     turns = np.random.default_rng(0).random(groups.max() + 1)[groups[rows]]
-    return np.sort(rows[np.argsort(turns, kind="stable")[:_MOST_POINTS]])
+    return np.sort(rows[np.argsort(turns, kind="stable")[:_MAX_POINTS]])
 
 
 def before_and_after(x: np.ndarray, rows: np.ndarray, codes: np.ndarray) -> dict[str, np.ndarray]:
@@ -56,7 +56,7 @@ def _layout(values: np.ndarray) -> np.ndarray:
     """Places rows in a plane by t-SNE, or by PCA if they are few. Equal rows are placed only once."""
     distinct, index = np.unique(values, axis=0, return_inverse=True)
     points = np.zeros((len(distinct), 2))
-    if len(distinct) >= _FEWEST_FOR_TSNE and distinct.shape[1] > 2:
+    if len(distinct) >= _MIN_FOR_TSNE and distinct.shape[1] > 2:
         with threadpool_limits(1):  # At this size threads gain nothing, and they stall on a busy machine.
             layout = TSNE(perplexity=min(30, len(distinct) / 4), max_iter=400, random_state=0)
             points = layout.fit_transform(distinct)

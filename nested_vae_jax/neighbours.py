@@ -10,18 +10,18 @@ from scipy import sparse
 from scipy.sparse.csgraph import minimum_spanning_tree
 
 from fit_jax.data.dataset import Dataset
-from nested_vae_jax.components import fit_components, projected, some
-from nested_vae_jax.pairs import PairSampler, drawn_pairs
+from nested_vae_jax.components import fit_components, projected, subsample
+from nested_vae_jax.pairs import PairSampler, drawn_pairs, with_singletons
 from nested_vae_jax.twin import domain_shifts
 
 _COMPONENTS, _NEIGHBOURS = 30, 15
-_MOST_ROWS = 20_000  # The search is quadratic, so larger data is sampled.
+_MAX_ROWS = 20_000  # The search is quadratic, so larger data is sampled.
 _MAX_RELATIVE = 1.2  # A pair with a larger relative distance is rejected.
 _DISJOINT_RELATIVE = 1.5  # Domains with a larger one may have nothing in common.
 _FAR_DOMAINS = 1.1  # times the median relative distance of the longest link in the spanning tree
 _CLUSTERED = 0.85  # a distance between partners, where unrelated rows are √2 apart
-_LEAST_SHARE = 0.1  # of some domain's rows must have a partner, or those that do are accidents
-_FEWEST_PAIRS = 10
+_MIN_SHARE = 0.1  # of some domain's rows must have a partner, or those that do are accidents
+_MIN_PAIRS = 10
 _CURE = "Give `groups` for some rows, or pairs that you know."
 
 
@@ -88,7 +88,7 @@ def mutual_neighbours(z: np.ndarray, domains: np.ndarray) -> np.ndarray:
     usual, in_tree = _by_link(relative, domains[pairs])
     near = (relative < _MAX_RELATIVE) & (usual <= _FAR_DOMAINS * usual[in_tree].max())
     pairs, alone = pairs[:, near], ~np.isin(np.arange(len(z)), pairs[:, near])
-    if pd.Series(~alone).groupby(domains).mean().max() < _LEAST_SHARE:
+    if pd.Series(~alone).groupby(domains).mean().max() < _MIN_SHARE:
         return pairs[:, :0]
     before, needed = _by_link(first.relative, domains[first.pairs])
     if before[needed].max() > _DISJOINT_RELATIVE and (
@@ -116,7 +116,7 @@ def with_found_pairs(data: Dataset) -> Dataset:
         # Taking the domains in turn keeps a small one whole.
         shuffled = np.random.default_rng(0).permutation(train)
         turn = pd.Series(shuffled).groupby(data.domains[shuffled]).cumcount().to_numpy()
-        rows = np.sort(shuffled[np.argsort(turn, kind="stable")[:_MOST_ROWS]])
+        rows = np.sort(shuffled[np.argsort(turn, kind="stable")[:_MAX_ROWS]])
         z = projected(fit_components(x, rows, _COMPONENTS), x, rows)
         found = rows[mutual_neighbours(z, data.domains[rows])]
         parts.append(found[:, (groups[found].min(axis=0) < 0) | (np.ptp(groups[found], axis=0) == 0)])
@@ -127,13 +127,13 @@ def with_found_pairs(data: Dataset) -> Dataset:
     crosses = len(parts) > 1
     cells = pd.Series(data.domains[labelled] if crosses else labelled).groupby(groups[labelled])
     if len(pairable := labelled[cells.transform("nunique") > 1]):
-        count = max(parts[-1].shape[1] * len(pairable) // len(train), min(len(pairable), _MOST_ROWS))
-        sampler = PairSampler(groups, data.domains if crosses else None, some(pairable, _MOST_ROWS))
+        count = max(parts[-1].shape[1] * len(pairable) // len(train), min(len(pairable), _MAX_ROWS))
+        sampler = PairSampler(groups, data.domains if crosses else None, subsample(pairable, _MAX_ROWS))
         parts.append(drawn_pairs(sampler, 0, count if crosses else 10 * count))
-    if (pairs := np.hstack(parts)).shape[1] < _FEWEST_PAIRS:
+    if (pairs := np.hstack(parts)).shape[1] < _MIN_PAIRS:
         raise ValueError(
             f"There are only {pairs.shape[1]} pairs of close mutual neighbours or of labelled rows, so the "
             f"rows are too few or the domains have nothing in common to learn. {_CURE}"
         )
-    own = np.where(groups < 0, groups.max() + np.cumsum(groups < 0), groups)
+    own = with_singletons(groups)
     return replace(data, groups=own, pairs=pairs.T, pairs_are_found=True)

@@ -16,7 +16,7 @@ from sweep_jax.buckets import bucket, padded
 from sweep_jax.inference import Compiled
 from sweep_jax.runs import Drawn
 
-_LEAST_ROWS = 4096
+_MIN_ROWS = 4096
 _CONFOUNDED = "Each group lies in one domain, so nothing can tell a group's effect from its domain's."
 
 
@@ -109,7 +109,7 @@ class PairSampler:
             warnings.warn(problem, stacklevel=2)
         arrays = rows[order], start[usable], size[usable], cell_start[cell_of], cell_size[cell_of]
         self._count, self._extremes = len(rows), (rows.min(), rows.max())
-        tables: list[Any] = [padded(each.astype(np.int32), bucket(len(rows), _LEAST_ROWS)) for each in arrays]
+        tables: list[Any] = [padded(each.astype(np.int32), bucket(len(rows), _MIN_ROWS)) for each in arrays]
         self._tables = _Tables._make([*tables, np.int32(usable.sum())])
 
     def sample(self, key: Array, count: int) -> Array:
@@ -152,7 +152,12 @@ class PairSampler:
 
 def drawn_pairs(sampler: PairSampler, seed: int, count: int) -> np.ndarray:
     """Returns the sampler's 2×count rows on the host. Similar counts share one program."""
-    return np.asarray(sampler.sample(jax.random.key(seed), bucket(count, _LEAST_ROWS)))[:, :count]
+    return np.asarray(sampler.sample(jax.random.key(seed), bucket(count, _MIN_ROWS)))[:, :count]
+
+
+def with_singletons(groups: np.ndarray) -> np.ndarray:
+    """Gives each unlabelled row, whose group is −1, a group of its own."""
+    return np.where(groups < 0, groups.max() + np.cumsum(groups < 0), groups)
 
 
 def mixed_pairs(pairs: np.ndarray, groups: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:

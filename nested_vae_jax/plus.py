@@ -13,11 +13,11 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from fit_jax.model import Trial, Weights
-from fit_jax.nn.functions import follow
+from fit_jax.nn.functions import moving_average
 from fit_jax.nn.layers import MLP
 from nested_vae_jax.canonical import PairMoments, shared_coordinates, unwhiten, whiten
 from nested_vae_jax.denoising import Denoising
-from nested_vae_jax.held_out import divided
+from nested_vae_jax.held_out import split_pairs
 from nested_vae_jax.losses import beta_schedule, gaussian_kl, pair_errors, paired, sample
 from nested_vae_jax.model import Losses, Tree
 from nested_vae_jax.nested import Beta, NestedHidden
@@ -138,10 +138,10 @@ class NestedPlus(Denoising):
         """
         if "read_out" not in self.recipe():
             return super().runs(trial)
-        division, steps = divided(trial.data, trial.seed), self.steps // self.epochs
-        parts = {trial.name: division.rest}
-        if division.by_group:
-            parts = {trial.name: trial.data, f"{trial.name};pilot=1": division.rest}
+        pair_split, steps = split_pairs(trial.data, trial.seed), self.steps // self.epochs
+        parts = {trial.name: pair_split.rest}
+        if pair_split.by_group:
+            parts = {trial.name: trial.data, f"{trial.name};pilot=1": pair_split.rest}
         return [self.run(name, trial, self.batches(data, trial.seed, steps)) for name, data in parts.items()]
 
     def fit(self, trial: Trial, results: Sequence[Result]) -> Weights:
@@ -155,7 +155,7 @@ class NestedPlus(Denoising):
         # Neighbours are found in the twin's own components, so they cannot judge it.
         searched = trial.data.pairs_are_found and trial.data.domains is not None
         with_twin = self.plus_twin and not self.plus_resolution and not searched
-        fitted = fit_read_out(final, pilot, trial.data, divided(trial.data, seed), seed, with_twin)
+        fitted = fit_read_out(final, pilot, trial.data, split_pairs(trial.data, seed), seed, with_twin)
         return params, state | {"read_out": fitted}
 
     def codes(self, weights: Weights, x: np.ndarray, rows: np.ndarray) -> np.ndarray:
@@ -200,7 +200,7 @@ class NestedPlus(Denoising):
             bottleneck=self.plus_bottleneck,
         )._asdict()
         for name, codes in {"outer": mean, "shared": shared[0]}.items():
-            state = state | {name: follow(state[name], PairMoments.of(codes)._asdict(), step)}
+            state = state | {name: moving_average(state[name], PairMoments.of(codes)._asdict(), step)}
         return terms.pop("total"), terms, state
 
     def code(self, params: Tree, state: Tree, x: Array) -> Array:

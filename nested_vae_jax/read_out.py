@@ -6,13 +6,13 @@ import numpy as np
 
 from fit_jax.data.dataset import Dataset
 from fit_jax.model import Tree
-from nested_vae_jax.components import some
-from nested_vae_jax.held_out import Division
+from nested_vae_jax.components import subsample
+from nested_vae_jax.held_out import PairSplit
 from nested_vae_jax.twin import fit_twin, twin_codes
 
 Encode = Callable[[np.ndarray], np.ndarray]  # from rows to their codes
 
-_MOST_ROWS = 2000
+_MAX_ROWS = 2000
 _TIE = 5e-4  # Errors that differ by less than this count as equal.
 _GAIN, _LOSS, _LEAD = 0.95, 0.005, 0.015
 _LEAK = 0.1  # How much the twin may lower the mixing, or raise a probe's accuracy on the domain.
@@ -34,7 +34,7 @@ def _keeps_domain(network: np.ndarray, twin: np.ndarray, domains: np.ndarray) ->
 
 
 def _blend_weights(
-    network: np.ndarray, twin: np.ndarray, data: Dataset, division: Division, leaks: Callable[[], bool]
+    network: np.ndarray, twin: np.ndarray, data: Dataset, pair_split: PairSplit, leaks: Callable[[], bool]
 ) -> tuple[float, float]:
     """Chooses the weights of the network's code and the twin's, from their values on the held-out rows.
 
@@ -45,7 +45,7 @@ def _blend_weights(
     """
     from nested_vae_jax.scores import mixing
 
-    held = division.held
+    held = pair_split.held
     choices = {"network": (1, 0), "both": (1, _spread(network) / _spread(twin)), "twin": (0, 1)}
     codes = {name: np.hstack([a * network, b * twin]) for name, (a, b) in choices.items()}
     errors = {name: held.error(own) for name, own in codes.items()}
@@ -67,28 +67,28 @@ def _blend_weights(
 
 
 def fit_read_out(
-    final: Encode, pilot: Encode, data: Dataset, division: Division, seed: int, with_twin: bool
+    final: Encode, pilot: Encode, data: Dataset, pair_split: PairSplit, seed: int, with_twin: bool
 ) -> Tree:
     """Fits the last step: a linear `map` to the embedding, its `threshold`, and any `twin` that it needs.
 
     `final` encodes with the network that is kept. `pilot` encodes with one that has not seen the held-out
     rows, which may be the same network.
     """
-    held, rows = division.held, some(data.split.train, _MOST_ROWS)
+    held, rows = pair_split.held, subsample(data.split.train, _MAX_ROWS)
     own, trial = final(rows).astype(float), pilot(held.rows).astype(float)
     scales, width = held.scales(trial), own.shape[1]
-    units = [codes.std(axis=0) for codes in (own, pilot(some(division.rest.split.train, _MOST_ROWS)))]
+    units = [codes.std(axis=0) for codes in (own, pilot(subsample(pair_split.rest.split.train, _MAX_ROWS)))]
     gains, pilot_gains = (scales * (unit > 1e-6) / np.maximum(unit, 1e-6) for unit in units)
-    twin = fit_twin(data, division, width, seed) if with_twin else None
+    twin = fit_twin(data, pair_split, width, seed) if with_twin else None
 
     def leaks() -> bool:
         assert twin is not None
         assert data.domains is not None
-        few = some(data.split.train, _PROBED_ROWS)
+        few = subsample(data.split.train, _PROBED_ROWS)
         codes = final(few) * gains, twin_codes(twin.weights, data.values[0], few)
         return _keeps_domain(*codes, data.domains[few])
 
-    a, b = _blend_weights(trial * pilot_gains, twin.held, data, division, leaks) if twin else (1, 0)
+    a, b = _blend_weights(trial * pilot_gains, twin.held, data, pair_split, leaks) if twin else (1, 0)
     if twin is None or b == 0:
         return {"map": np.diag(gains), "threshold": np.array(held.threshold(trial * pilot_gains))}
     factors = np.concatenate([a * gains, np.full(width, b)])

@@ -10,9 +10,9 @@ from sklearn.model_selection import GroupKFold, StratifiedKFold, cross_val_predi
 from sklearn.neighbors import NearestNeighbors
 
 MATCHING = ("verification_auc", "retrieval_accuracy")
-FEWEST_TO_DIVIDE = 5  # rows of a group, for it to be both trained on and scored
+MIN_TO_DIVIDE = 5  # rows of a group, for it to be both trained on and scored
 
-_MOST_ROWS = 2000
+_MAX_ROWS = 2000
 _NEIGHBOURS = 10
 
 
@@ -23,7 +23,7 @@ def can_match(groups: np.ndarray) -> bool:
 
 def are_classes(groups: np.ndarray) -> bool:
     """Returns whether some group is large enough for a classifier to learn."""
-    return bool(np.bincount(groups).max() >= FEWEST_TO_DIVIDE)
+    return bool(np.bincount(groups).max() >= MIN_TO_DIVIDE)
 
 
 def matched_rows(rows: np.ndarray, groups: np.ndarray) -> np.ndarray:
@@ -31,7 +31,13 @@ def matched_rows(rows: np.ndarray, groups: np.ndarray) -> np.ndarray:
     rng, own = np.random.default_rng(0), groups[rows]
     sizes = np.bincount(own)
     turns = np.where(sizes[own] < len(rows) / 100, rng.random(len(sizes))[own], rng.random(len(rows)))
-    return np.sort(rows[np.argsort(np.where(sizes[own] > 1, turns, 1), kind="stable")[:_MOST_ROWS]])
+    return np.sort(rows[np.argsort(np.where(sizes[own] > 1, turns, 1), kind="stable")[:_MAX_ROWS]])
+
+
+def retrieval_chance(groups: np.ndarray) -> float:
+    """Returns the `retrieval_accuracy` of choosing another row at random."""
+    sizes = np.bincount(groups)[groups]
+    return float(np.mean(sizes[sizes > 1] - 1) / (len(groups) - 1))
 
 
 def matching_scores(codes: np.ndarray, groups: np.ndarray) -> dict[str, float]:

@@ -13,15 +13,15 @@ import scipy
 
 from fit_jax.data.dataset import Dataset
 from fit_jax.model import Tree
-from nested_vae_jax.components import fit_components, projected, some
-from nested_vae_jax.held_out import Division
+from nested_vae_jax.components import fit_components, projected, subsample
+from nested_vae_jax.held_out import PairSplit
 from nested_vae_jax.pairs import PairSampler, drawn_pairs
 
 _SIZES = (30, 100)  # principal components
 _RIDGES = (1e-5, 1e-3, 0.01, 0.1, 1.0)  # of the mean variance within pairs
 _SHIFT_WEIGHT = 30.0
-_MOST_SHIFT = 0.5  # of a coordinate's variance
-_MOST_ROWS, _MOST_PAIRS = 10_000, 50_000
+_MAX_SHIFT = 0.5  # of a coordinate's variance
+_MAX_ROWS, _MAX_PAIRS = 10_000, 50_000
 
 
 class Twin(NamedTuple):
@@ -48,15 +48,15 @@ class _Scatter(NamedTuple):
         slope = slope * np.sign(slope[np.abs(slope).argmax(axis=0), np.arange(slope.shape[1])])
         slope = slope / np.sqrt(np.sum(slope * (total @ slope), axis=0).clip(0) + 1e-12)
         # With few columns, even the least shared directions are taken, and they hold the domain.
-        slope = slope * (np.sum(slope * (shifts @ slope), axis=0) < _MOST_SHIFT)
+        slope = slope * (np.sum(slope * (shifts @ slope), axis=0) < _MAX_SHIFT)
         slope = np.pad(slope, ((0, len(self.mean) - size), (0, width - slope.shape[1])))
         return slope, -self.mean @ slope
 
 
-def _some_pairs(data: Dataset, seed: int) -> np.ndarray:
-    count = _MOST_PAIRS if len(data.split.train) <= _MOST_ROWS else _MOST_ROWS
+def _sampled_pairs(data: Dataset, seed: int) -> np.ndarray:
+    count = _MAX_PAIRS if len(data.split.train) <= _MAX_ROWS else _MAX_ROWS
     if data.pairs is not None:
-        return data.pairs[some(np.arange(len(data.pairs)), count, seed)].T
+        return data.pairs[subsample(np.arange(len(data.pairs)), count, seed)].T
     with warnings.catch_warnings(action="ignore"):  # Groups without a pair are named elsewhere.
         sampler = PairSampler(data.groups, data.domains, data.split.train)
     return drawn_pairs(sampler, seed, count)
@@ -67,8 +67,8 @@ def _scatter(data: Dataset, components: Tree, seed: int) -> _Scatter:
 
     If the user gave pairs but no domains, their first and second members count as two domains.
     """
-    pairs = _some_pairs(data, seed)
-    rows = np.union1d(pairs, some(data.split.train, _MOST_ROWS, seed))
+    pairs = _sampled_pairs(data, seed)
+    rows = np.union1d(pairs, subsample(data.split.train, _MAX_ROWS, seed))
     z = projected(components, data.values[0], rows)
     differences = np.subtract(*z[np.searchsorted(rows, pairs)])
     shifts = np.zeros_like(differences)
@@ -88,10 +88,10 @@ def domain_shifts(differences: np.ndarray, ends: np.ndarray) -> np.ndarray:
     return np.linalg.lstsq((steps.T @ steps).toarray(), steps.T @ differences, rcond=1e-10)[0]
 
 
-def fit_twin(data: Dataset, division: Division, width: int, seed: int) -> Twin:
+def fit_twin(data: Dataset, pair_split: PairSplit, width: int, seed: int) -> Twin:
     """Fits the twin. Held-out pairs choose the number of components, the ridge penalty and the scales."""
     components = fit_components(data.values[0], data.split.train, max(_SIZES))
-    pilot, held, tried = _scatter(division.rest, components, seed), division.held, []
+    pilot, held, tried = _scatter(pair_split.rest, components, seed), pair_split.held, []
     z = projected(components, data.values[0], held.rows)
     for size, ridge in itertools.product(sorted({min(size, z.shape[1]) for size in _SIZES})[::-1], _RIDGES):
         slope, offset = pilot.directions(size, ridge, width)

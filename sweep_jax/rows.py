@@ -12,7 +12,7 @@ from sweep_jax.runs import Drawn, Run, Tree
 from sweep_jax.step import Inputs
 
 _LISTED_ROWS = 2**17  # of one run, that go to the device at once
-_MOST_SLOTS = 64
+_MAX_SLOTS = 64
 _VALIDATION_BATCHES = 4  # scored at once
 
 
@@ -46,7 +46,7 @@ class Rows:
             self.steps, self.batch = self.of_epoch(0).shape[1], self.of_epoch(0).shape[2:]
         self.most_steps = bucket(self.steps, 64)
         slots = _LISTED_ROWS // (self.most_steps * math.prod(self.batch))
-        self.slots = 1 if streams else int(np.clip(slots, 1, _MOST_SLOTS))
+        self.slots = 1 if streams else int(np.clip(slots, 1, _MAX_SLOTS))
         if runs[0].valid_rows is not None:
             self.valid = np.stack([self._checked(run, run.valid_rows) for run in runs])
         settings = [{name: np.float32(value) for name, value in run.settings.items()} for run in runs]

@@ -78,7 +78,9 @@ def training(name: str, torch: Workers, peak: float, rounds: int) -> Iterator[di
     weights = jax.device_get(jax.jit(method.init)(key, batch))
     if "twin" in work.peers:
         check_twin(work, weights, torch)
-    with mock.patch("fit_jax.nn.kernels._pays", return_value=False):  # Its loops have no fixed length.
+    with mock.patch(
+        "fit_jax.nn.kernels._tiling_helps", return_value=False
+    ):  # Its loops have no fixed length.
         traced = jax.make_jaxpr(jax.grad(method.loss, has_aux=True))(*weights, batch, key, 0)
     sweep, runs = Sweep(work.build, work.data, epochs=work.epochs), work.seeds(work.runs)
 

@@ -5,8 +5,9 @@ import difflib
 import re
 from collections.abc import Iterable, Iterator
 
-_MOST_NAMES = 20
-_SETTING = re.compile(r"`(?!category`)(\w+(=\w+)?)`(?! extra)")  # A kind of column and an extra are none.
+_MAX_NAMES = 20
+# A name in backticks is a setting, unless it is a kind of column or an extra.
+_SETTING = re.compile(r"`(?!category`)(\w+(=\w+)?)`(?! extra)")
 
 
 class UserError(Exception):
@@ -34,7 +35,7 @@ def choices(given: str, known: Iterable[str]) -> str:
     """Returns the end of a message about an unknown name."""
     names = list(known)
     close = difflib.get_close_matches(given.casefold(), names, n=1)
-    shown = ", ".join(names[:_MOST_NAMES])
-    if len(names) > _MOST_NAMES:
-        shown += f" and {len(names) - _MOST_NAMES} more"
+    shown = ", ".join(names[:_MAX_NAMES])
+    if len(names) > _MAX_NAMES:
+        shown += f" and {len(names) - _MAX_NAMES} more"
     return (f"Did you mean {close[0]}? " if close else "") + f"Choose from: {shown}."

@@ -19,7 +19,7 @@ from sweep_jax.config import RANGES, within
 _REPEATABLE = ("hidden", "nested_hidden")
 _PATH_OR_NAME = {"split": lambda path: bool(path.suffix) and path.is_file(), "bert": Path.is_dir}
 _URL = re.compile(r"[a-z][a-z0-9+.-]+://", re.IGNORECASE)
-_MOST_RUNS = 100_000
+_MAX_RUNS = 100_000
 
 
 @dataclass(frozen=True)
@@ -179,8 +179,8 @@ def resolve(binary: Binary, given: Mapping[str, str], use_preset: bool = True) -
         if values.get(key) and is_path(path := Path(values[key]).expanduser()):
             values[key] = str(path.absolute())
     settings = Settings(binary, name, values)
-    if (runs := settings.runs_per_fold()) > _MOST_RUNS:
-        raise UserError(f"--seeds and the lists of values make {runs:,} runs. The most is {_MOST_RUNS:,}.")
+    if (runs := settings.runs_per_fold()) > _MAX_RUNS:
+        raise UserError(f"--seeds and the lists of values make {runs:,} runs. The most is {_MAX_RUNS:,}.")
     return settings
 
 

@@ -80,10 +80,10 @@ def _train(asked: Settings, command: flags.Command) -> list[str]:
 
 
 def _study(settings: Settings, record: Record) -> Study:
-    with warnings.catch_warnings(record=True) as dirt:
+    with warnings.catch_warnings(record=True) as caught:
         study = pkgutil.resolve_name(settings.binary.experiments[settings.experiment].study)(settings, record)
     record["scores"] = _SCORES
-    for warning in dirt:
+    for warning in caught:
         warnings.warn(warning.message, stacklevel=1)
         study.notes.append(f"In the data: {warning.message}")
     return study

@@ -17,7 +17,7 @@ from sweep_jax.devices import device_bytes
 from sweep_jax.inference import side_by_side
 from sweep_jax.memory import tree_bytes
 
-_MOST_RUNS = 64
+_MAX_RUNS = 64
 _BLOCK_BYTES = 2**30  # set aside for the working memory of one block
 _Row = tuple[Any, ...]  # of results.csv
 
@@ -79,7 +79,7 @@ def _runs_at_once(runs: Sequence[Trained]) -> int:
     if not (runs and (limit := device_bytes())):
         return 1
     weights = sum(tree_bytes(result.params) for result in runs[0][1].results)
-    return max(1, min(len(runs), _MOST_RUNS, limit // (_BLOCK_BYTES + 8 * weights)))
+    return max(1, min(len(runs), _MAX_RUNS, limit // (_BLOCK_BYTES + 8 * weights)))
 
 
 def _spanning_rows(study: Study, scored: Sequence[tuple[Case, dict[str, float]]]) -> Iterator[_Row]:

@@ -11,7 +11,7 @@ from experiments.harness.study import Picture
 from fit_jax.plots import panels
 from sweep_jax import Result
 
-_MOST_CURVES = 12
+_MAX_CURVES = 12
 
 
 def against_folds(axis: Axes, results: pd.DataFrame, metric: str, fold: str) -> None:
@@ -27,7 +27,7 @@ def loss_curves(results: Mapping[str, Sequence[Result]]) -> list[Picture]:
     """Draws a picture for each method, with a panel per term and a line per run."""
     pictures = []
     for method, runs in results.items():
-        shown = runs[:_MOST_CURVES]
+        shown = runs[:_MAX_CURVES]
         figure, axes = panels(len(shown[0].history), columns=5, size=(2.3, 2.0))
         for axis, term in zip(axes, sorted(shown[0].history, key=lambda term: term != "loss"), strict=True):
             for run in shown:

@@ -7,7 +7,7 @@ import numpy as np
 from experiments.harness.study import Table
 from experiments.harness.summary import frame
 from fit_jax.metric import Metric, score_text
-from mrlns_jax.audit.intervals import FEWEST_UNITS, Estimate
+from mrlns_jax.audit.intervals import MIN_UNITS, Estimate
 
 _CAPTION = (
     "Each 95% interval covers the sampling of the test {unit}, by a jackknife, and of the seeds. It does not "
@@ -50,7 +50,7 @@ def comparison(
 ) -> list[str]:
     """Returns a sentence on which methods the leader beats on the test rows, unless it is the only one."""
     own = estimates[leader]
-    if len(own.by_block) < FEWEST_UNITS:
+    if len(own.by_block) < MIN_UNITS:
         return [f"There are too few test {unit} to tell one method from another."]
     outcomes: dict[int, list[str]] = {1: [], 0: [], -1: []}
     for name in (name for name in estimates if name != leader):

@@ -26,7 +26,7 @@ from mrlns_jax.methods import METHODS
 from mrlns_jax.synthetic import VARIABLES
 from mrlns_jax.target import Target
 
-_MOST_ROWS = 50_000_000  # 8 GB
+_MAX_ROWS = 50_000_000  # 8 GB
 _with_each_variable = jax.jit(jax.vmap(distance_correlation, in_axes=(None, 1)))
 _VARIABLES = {
     "sn": Metric("Necessary and sufficient cause", "higher", 0),
@@ -53,8 +53,8 @@ class Synthetic(ModalityStudy):
     def __init__(self, settings: Settings, record: Record) -> None:
         super().__init__(settings, record)
         options = self.options
-        if options.seeds * len(options.s) * options.train_rows > _MOST_ROWS:
-            raise UserError(f"--seeds × the values of --s × --train_rows is over {_MOST_ROWS:,}. Lower one.")
+        if options.seeds * len(options.s) * options.train_rows > _MAX_ROWS:
+            raise UserError(f"--seeds × the values of --s × --train_rows is over {_MAX_ROWS:,}. Lower one.")
         self.folds = [{"s": s} for s in options.s]
         sets = [self._draw(seed, s, test=False) for seed in range(options.seeds) for s in options.s]
         self._data = _dataset(*sets)

@@ -15,7 +15,7 @@ from mrlns_jax.transcripts import by_piece, frozen_states
 from sweep_jax.files import replacing
 
 _CHECKED_CLIPS = 200
-_LEAST_AGREEMENT = 0.8  # Transcripts may differ a little from what was tokenised, as in their punctuation.
+_MIN_AGREEMENT = 0.8  # Transcripts may differ a little from what was tokenised, as in their punctuation.
 _CURE = "Give --bert the BERT that the file was made with."
 
 
@@ -54,13 +54,13 @@ def _check_stored(tokens: Frames, transcripts: np.ndarray | None, bert: Pretrain
     rows = np.unique(np.linspace(0, len(tokens.lengths) - 1, _CHECKED_CLIPS).astype(int))
     if transcripts is None:
         opening = bert.tokenise([""], 2)[0].values[0, 0]
-        if np.mean(tokens.values[rows, 0] == opening) < _LEAST_AGREEMENT:
+        if np.mean(tokens.values[rows, 0] == opening) < _MIN_AGREEMENT:
             raise UserError(f"--bert: the stored tokens do not start with this BERT's [CLS]. {_CURE}")
         return
     ours = bert.tokenise(transcripts[rows].tolist(), tokens.values.shape[1])[0].values
     words = [tokens.values[row, : tokens.lengths[row]][1:-1] for row in rows]
     agree = np.concatenate([np.isin(stored, own) for stored, own in zip(words, ours, strict=True)])
-    if len(agree) and agree.mean() < _LEAST_AGREEMENT:
+    if len(agree) and agree.mean() < _MIN_AGREEMENT:
         raise UserError(
             f"--bert: only {agree.mean():.0%} of the tokens in 'text_bert' are what this BERT makes of the "
             f"transcripts. {_CURE}"

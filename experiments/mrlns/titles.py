@@ -15,7 +15,6 @@ _METRICS = {
     "auc": Metric("Area under the ROC curve"),
     "log_loss": Metric("Log loss", "lower"),
     "mae": Metric("Mean absolute error", "lower"),
-    "mse": Metric("Mean squared error", "lower"),
     "corr": Metric("Correlation"),
     "acc7": Metric("Accuracy in 7 classes"),
     "acc5": Metric("Accuracy in 5 classes"),

@@ -14,7 +14,7 @@ from mrlns_jax import MRLNSClassifier, MRLNSRegressor, audit_modalities
 from mrlns_jax.plus.features import flattened
 from sweep_jax.blocks import blocks, take
 
-_MOST_ROWS, _MOST_VALUES = 1500, 10**7
+_MAX_ROWS, _MAX_VALUES = 1500, 10**7
 _CAPTION = (
     "The gain of some modalities is the share of a constant prediction's held-out loss that a model of them "
     "removes. Necessity is the gain that is lost without a modality, and sufficiency is its gain alone, each "
@@ -30,7 +30,7 @@ def audited(
 ) -> pd.DataFrame | str:
     """Returns the audit of the `test` rows, or else of folds of `train`; or the reason why there is none."""
     width = sum(flattened(take(x, slice(1))).size for x in data.values)
-    rng, most = np.random.default_rng(0), min(_MOST_ROWS, _MOST_VALUES // width)
+    rng, most = np.random.default_rng(0), min(_MAX_ROWS, _MAX_VALUES // width)
     parts = [np.sort(rng.permutation(rows)[:most]) for rows in (train, test) if rows is not None]
     rows = np.concatenate(parts)
     X = {
@@ -76,7 +76,7 @@ def tables(audits: Mapping[str, pd.DataFrame | str]) -> list[Table]:
         for name, row in audit.iterrows()
     ]
     title = "Audit: which modalities are necessary, and which sufficient"
-    return [Table(title, frame(lines), _CAPTION.format(rows=_MOST_ROWS))] if lines else []
+    return [Table(title, frame(lines), _CAPTION.format(rows=_MAX_ROWS))] if lines else []
 
 
 def _cell(value: float, low: float, high: float) -> str:

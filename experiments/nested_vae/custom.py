@@ -28,11 +28,11 @@ from fit_jax.fitted import Fitted
 from fit_jax.metric import Metric
 from nested_vae_jax import scores
 from nested_vae_jax.coder import sampler
-from nested_vae_jax.components import some
+from nested_vae_jax.components import subsample
 from nested_vae_jax.inputs import warn_of_minus_one
 from nested_vae_jax.neighbours import with_found_pairs
 
-_MOST_PROBED = 5000
+_MAX_PROBED = 5000
 _METRICS = {
     "group_f1": Metric("F1 for the group"),
     "verification_auc": Metric("Same-group AUC", chance=0.5),
@@ -121,7 +121,9 @@ class Custom(PairStudy):
         rules = [f"share '{flags['group']}' ({len(self.group_names)} groups)"] if "group" in flags else []
         rules += [f"differ in '{flags['domain']}'"] if nuisances else []
         found = (
-            "Rows without a group are paired with their mutual nearest neighbours. " * paired.pairs_are_found
+            "Rows without a group are paired with their mutual nearest neighbours. "
+            if paired.pairs_are_found
+            else ""
         )
         shape = "×".join(map(str, encoding.shape))
         self.notes = [
@@ -233,8 +235,8 @@ class Custom(PairStudy):
         if "group_f1" in self._metrics:
             chances["group_f1"] = _chance_f1(self.group[self._labelled(train)], self.group[known])
         if "retrieval_accuracy" in self._metrics:
-            sizes = np.bincount(groups := self.group[scores.matched_rows(known, self.group)])[groups]
-            chances["retrieval_accuracy"] = np.mean(sizes[sizes > 1] - 1) / (len(groups) - 1)
+            matched = scores.matched_rows(known, self.group)
+            chances["retrieval_accuracy"] = scores.retrieval_chance(self.group[matched])
         if np.isin(self.domain[rows], self.domain[train]).all():
             chances["domain_f1"] = _chance_f1(self.domain[train], self.domain[rows])
         else:  # New domains are cross-validated among the training rows.
@@ -282,9 +284,9 @@ class Custom(PairStudy):
         probe = forest(encode(train), self.domain[train], seed)
         for part, rows in parts.items():
             new = not np.isin(self.domain[rows], self.domain[train]).all()
-            pool = some(rows, _MOST_PROBED)
+            pool = subsample(rows, _MAX_PROBED)
             if new or not scores.can_match(self.domain[pool]):
-                pool = np.concatenate([pool, some(train, _MOST_PROBED)])
+                pool = np.concatenate([pool, subsample(train, _MAX_PROBED)])
             codes, domains, groups = encode(pool), self.domain[pool], self._paired.groups[pool]
             found[f"{part}mixing"] = scores.mixing(codes, domains, groups)
             if new:

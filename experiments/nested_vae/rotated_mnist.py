@@ -22,7 +22,7 @@ from fit_jax.metric import Metric
 from nested_vae_jax import adjusted_parity, change_accuracy
 
 _CHANGE_PAIRS = 10_000
-_MOST_PIXELS = 500_000_000  # over all seeds and angles: 53 seeds of the default digits
+_MAX_PIXELS = 500_000_000  # over all seeds and angles: 53 seeds of the default digits
 
 
 def _draw(labels: np.ndarray, per_class: int, seed: int, valid: bool) -> np.ndarray:
@@ -66,8 +66,8 @@ class RotatedMnist(PairStudy):
                 f"Class {classes[counts.argmin()]} has {counts.min()} images, too few for three sets of "
                 f"{options.per_class} (training, validation, test). Lower --per_class, or give more --data."
             )
-        if options.seeds * 2 * len(ANGLES) * len(classes) * options.per_class * images[0].size > _MOST_PIXELS:
-            raise UserError(f"Rotated images exceed {_MOST_PIXELS:,} pixels. Lower --seeds or --per_class.")
+        if options.seeds * 2 * len(ANGLES) * len(classes) * options.per_class * images[0].size > _MAX_PIXELS:
+            raise UserError(f"Rotated images exceed {_MAX_PIXELS:,} pixels. Lower --seeds or --per_class.")
         valid = options.score_on == "valid"
         drawn = np.array([_draw(labels, options.per_class, seed, valid) for seed in range(options.seeds)])
         chosen = images[drawn].astype(np.float32)

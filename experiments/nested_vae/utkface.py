@@ -19,7 +19,7 @@ from experiments.readers.utkface import read_utkface
 from fit_jax.metric import Metric
 from nested_vae_jax import adjusted_parity
 
-_FEWEST = 5  # images of each sex and race: one to test, one to validate, and a pair to spare
+_MIN_IMAGES = 5  # images of each sex and race: one to test, one to validate, and a pair to spare
 _PUBLISHED = {"adjusted_parity_male": 0.699, "adjusted_parity_female": 0.641}  # Vowels et al., section 4
 
 
@@ -46,11 +46,11 @@ class UtkFace(PairStudy):
         self._pools: list[list[np.ndarray]] = [[], []]  # training rows by race, then sex
         for race, sex in np.ndindex(2, 2):
             rows = rng.permutation(np.flatnonzero((self.domain == race) & (self.group == sex)))
-            if len(rows) < _FEWEST:
+            if len(rows) < _MIN_IMAGES:
                 raise UserError(
                     f"--data: {options.data} has {len(rows)} usable images labelled "
                     f"{self.domain_names[race]} and {self.group_names[sex]}; each such group needs "
-                    f"{_FEWEST}. Give more of the data set."
+                    f"{_MIN_IMAGES}. Give more of the data set."
                 )
             held, rows = np.split(rows, [len(rows) // 5])
             if self.prefix:

@@ -80,7 +80,7 @@ def sentiments(name: str, rows: Iterable[Any], ids: Sequence[str]) -> np.ndarray
     labels = np.asarray(pd.to_numeric(pd.Series(firsts), errors="coerce"), np.float32)
     if (bad := ~np.isfinite(labels)).any():
         raise UserError(
-            f"'{name}' has a missing label, or one that is no number, for {bad.sum()} clips (first: "
+            f"'{name}' has a missing label, or one that is not a number, for {bad.sum()} clips (first: "
             f"{ids[int(bad.argmax())]}). Remove those clips."
         )
     return labels

@@ -26,7 +26,7 @@ class _Parts:
         }
         if not self._parts:
             raise UserError(
-                f"{path} is no sentiment pickle: it needs dictionaries 'train', 'valid' and 'test'."
+                f"{path} is not a sentiment pickle: it needs dictionaries 'train', 'valid' and 'test'."
             )
         self.names = [key for key in next(iter(self._parts.values())) if self._everywhere(key)]
         self._first: dict[str, tuple[str, int]] = {}

@@ -12,10 +12,10 @@ import numpy as np
 from experiments.harness.errors import UserError, choices
 from experiments.readers.clips import ROLES, Clips, Request, in_order, role, sentiments, texts
 from experiments.readers.paths import reading
-from experiments.readers.sequences import Ragged, check_widths, padded, report, report_dirt
+from experiments.readers.sequences import Ragged, check_widths, padded, report, report_non_finite
 
 _TOUCH = 1e-4  # seconds. A shorter overlap is rounding.
-_MOST_BYTES = 10**9
+_MAX_BYTES = 10**9
 
 
 class _Timed(NamedTuple):
@@ -53,7 +53,7 @@ class _File:
     def read(self, key: str) -> _Timed:
         with reading(f"{key} of {self.path}", "timed features", AttributeError), h5py.File(self.path) as file:
             stored = [file[self._root][key][name] for name in _Timed._fields]
-            if (size := sum(array.nbytes for array in stored)) > _MOST_BYTES:
+            if (size := sum(array.nbytes for array in stored)) > _MAX_BYTES:
                 raise ValueError(f"it declares {size / 1e9:,.0f} GB, and the most for one video is 1 GB")
             features, intervals = (array[()] for array in stored)
             timed = _Timed(features.reshape(-1, self.widths[key]), intervals.reshape(-1, 2).astype(float))
@@ -125,7 +125,7 @@ def read_clips(path: Path, request: Request) -> Clips:
     clock, text = spoken or next(iter(files.values())), "" if bert else next(iter(files))
     ids, values, transcripts, counts = [], [], [], []
     features: dict[str, Ragged] = {name: [] for name in files}
-    dirt: dict[str, list[int]] = {name: [] for name in files}
+    non_finite: dict[str, list[int]] = {name: [] for name in files}
     lost: dict[str, list[str]] = defaultdict(list)
     for key in label.widths:
         marks = label.read(key)
@@ -151,7 +151,7 @@ def read_clips(path: Path, request: Request) -> Clips:
                 by_word = own.intervals if request.align or modality == text else None
                 near = track.where(track.overlaps(interval[None] if by_word is None else by_word).any(axis=0))
                 finite = np.isfinite(near.features)
-                dirt[modality].append(int(np.sum(~finite)))
+                non_finite[modality].append(int(np.sum(~finite)))
                 clean = near._replace(features=np.where(finite, near.features, 0))
                 features[modality].append(_frames(clean, by_word, request.max_frames).astype(np.float32))
     for problem, names in lost.items():
@@ -161,7 +161,7 @@ def read_clips(path: Path, request: Request) -> Clips:
     report(np.array(counts) > request.max_words, ids, f"were cut to --max_words={request.max_words}")
     modalities: dict[str, Any] = {}
     for name, clips in features.items():
-        report_dirt(name, np.array(dirt[name]), ids)
+        report_non_finite(name, np.array(non_finite[name]), ids)
         modalities |= padded({name: clips}, [len(clip) for clip in clips], ids)
     return Clips(
         *(np.array(ids), modalities, request.align, sentiments(label.name, values, ids)),

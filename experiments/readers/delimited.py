@@ -18,7 +18,7 @@ from experiments.readers.table import Table
 
 _SEPARATORS = "\t;|,"  # On a tie the first wins, since commas also stand in numbers.
 _SAMPLE_LINES = 200
-_MOST_CHARACTERS = 2**31 - 1
+_MAX_CHARACTERS = 2**31 - 1
 
 
 def _lines(path: Path, contents: bytes, encoding: str) -> list[str]:
@@ -59,7 +59,7 @@ def _separator(sample: Sequence[str]) -> str:
 def read_delimited(path: Path, contents: bytes, encoding: str, expected: Collection[str]) -> Table:
     """pandas would pad a short row in silence, so a first pass counts each row's cells."""
     lines = _lines(path, contents, encoding)
-    csv.field_size_limit(_MOST_CHARACTERS)
+    csv.field_size_limit(_MAX_CHARACTERS)
     sample = [line for line in lines[:_SAMPLE_LINES] if line.strip()]
     separator = _separator(sample)
     if separator == " ":

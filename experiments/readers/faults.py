@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from experiments.harness.errors import UserError
 
-_MOST_LISTED = 20
+_MAX_LISTED = 20
 
 
 class Faults(UserError):
@@ -27,7 +27,7 @@ class Faults(UserError):
             raise self
 
 
-def listed(items: Sequence[object], separator: str = ", ", most: int = _MOST_LISTED) -> str:
+def listed(items: Sequence[object], separator: str = ", ", most: int = _MAX_LISTED) -> str:
     """Joins the first items for a message, and counts the others."""
     more = [f"and {len(items) - most:,} more"] if len(items) > most else []
     return separator.join([*map(str, items[:most]), *more])

@@ -62,7 +62,7 @@ class AnnDataFile(Source):
 
     def labels(self, flag: str, name: str) -> np.ndarray:
         if (found := self.match(flag, name)) not in self._obs:
-            raise UserError(f"--{flag}: '{name}' is no column of obs in {self.where}. Give one that is.")
+            raise UserError(f"--{flag}: '{name}' is not a column of obs in {self.where}. Give one that is.")
         cells = pd.Series(np.asarray(self._obs[found], object)).infer_objects()
         return cells.to_numpy() if cells.dtype.kind in "biuf" else cells.fillna("").to_numpy().astype(str)
 

@@ -56,7 +56,7 @@ class ImageFolder(Source):
 
     def labels(self, flag: str, name: str) -> np.ndarray:
         if (level := self.match(flag, name)) not in _LEVELS:
-            raise UserError(f"--{flag}: '{name}' is no label. Choose from: {', '.join(_LEVELS)}.")
+            raise UserError(f"--{flag}: '{name}' is not a label. Choose from: {', '.join(_LEVELS)}.")
         depth = _LEVELS.index(level) + 2
         if shallow := [path for path in self._paths if len(path.parts) < depth]:
             raise UserError(

@@ -191,7 +191,7 @@ class JoinedTables(Source):
     ) -> Features:
         paths = [table.path.parent / cell.replace("\\", "/") for cell in table.text(column)]
         absent = np.array([not path.is_file() for path in paths])
-        table.refuse({column: absent}, "is no file", "Paths start from the table's folder")
+        table.refuse({column: absent}, "is not a file", "Paths start from the table's folder")
         if (rows < 0).any():
             raise UserError(f"{table.path} has no image for id {self.ids()[rows.argmin()]}. Add it.")
         if len(self._tables) == 1:

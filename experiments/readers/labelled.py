@@ -122,7 +122,7 @@ def labels(name: str, array: np.ndarray, task: str, match_case: bool = False) ->
     if task == "regression" or (task == "auto" and array.dtype.kind == "f"):
         values = np.asarray(pd.to_numeric(given, errors="coerce"), np.float64)
         _refuse_rows(
-            ~np.isfinite(values), "label", name, "text that is no number", "Use --task=classification."
+            ~np.isfinite(values), "label", name, "text that is not a number", "Use --task=classification."
         )
         return values, False
     if len(distinct) > len(given) / 2:

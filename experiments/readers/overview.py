@@ -15,7 +15,7 @@ from experiments.readers.faults import listed
 from fit_jax.data.dataset import Dataset
 from fit_jax.data.review import column_kinds
 
-_MOST_COLUMNS = 100
+_MAX_COLUMNS = 100
 
 
 def _shortened(names: Sequence[str]) -> Iterator[str]:
@@ -34,7 +34,7 @@ def columns_table(data: Dataset) -> list[Table]:
     for name, kinds in column_kinds(data.encodings, layouts).items():
         for kind in dict.fromkeys(kinds.values()):
             columns = [column for column, own in kinds.items() if own == kind]
-            names = listed(list(_shortened(columns)), most=_MOST_COLUMNS)
+            names = listed(list(_shortened(columns)), most=_MAX_COLUMNS)
             lines.append({"input": name, "kind": kind, "count": f"{len(columns):,}", "columns": names})
     return [Table("Columns", pd.DataFrame(lines), "--kinds changes a column's kind.")]
 

@@ -18,7 +18,7 @@ from sweep_jax.npz import DAMAGE, zip_entries
 
 COMPRESSED: dict[str, Any] = {".gz": gzip, ".bz2": bz2, ".xz": lzma}
 
-_MOST_BYTES = 2**31  # of one file in a folder or archive, unpacked
+_MAX_BYTES = 2**31  # of one file in a folder or archive, unpacked
 _BLOCK_BYTES = 2**24
 _BYTES_PER_BYTE = 8  # of memory, for each of a table's file
 
@@ -45,7 +45,7 @@ def reading(name: object, expected: str, *errors: type[Exception]) -> Iterator[N
 
 
 def check_size(name: PurePath, size: int) -> None:
-    if size > (most := min(_MOST_BYTES, memory.host_bytes() // 4)):
+    if size > (most := min(_MAX_BYTES, memory.host_bytes() // 4)):
         raise UserError(
             f"{name} is over the limit of {most / 1e9:.1f} GB for one such file. Use a smaller one."
         )

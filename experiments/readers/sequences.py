@@ -93,7 +93,11 @@ def padded(group: _Group, stored: Any, ids: Sequence[str], keeps: str = "") -> d
     for name, clips in group.items():
         shape = len(clips), max(map(len, clips)), clips[0].shape[1]
         memory.require(4 * math.prod(shape), f"'{name}', padded to {shape},", "Shorten its longest clips.")
-        values, dirt, empty = np.zeros(shape, np.float32), np.zeros(len(ids), int), np.zeros(len(ids), bool)
+        values, non_finite, empty = (
+            np.zeros(shape, np.float32),
+            np.zeros(len(ids), int),
+            np.zeros(len(ids), bool),
+        )
         clips.reverse()
         for row, (start, length) in enumerate(zip(starts, lengths, strict=True)):
             frames = clips.pop()[start : None if name == keeps and not start else start + length]
@@ -101,12 +105,12 @@ def padded(group: _Group, stored: Any, ids: Sequence[str], keeps: str = "") -> d
                 values[row, : len(frames)] = frames
             bad = ~np.isfinite(values[row])
             values[row][bad] = 0
-            dirt[row], empty[row] = bad.sum(), not values[row, :length].any()
-        report_dirt(name, dirt, ids)
+            non_finite[row], empty[row] = bad.sum(), not values[row, :length].any()
+        report_non_finite(name, non_finite, ids)
         report(empty, ids, f"are all zero in '{name}'")
         found[name] = Frames(values, lengths.astype(np.int32))
     return found
 
 
-def report_dirt(name: str, counts: np.ndarray, ids: Sequence[str]) -> None:
+def report_non_finite(name: str, counts: np.ndarray, ids: Sequence[str]) -> None:
     report(counts > 0, ids, f"hold {counts.sum():,} NaN or infinite values of '{name}', which were set to 0")

@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-EncodingName = Annotated[str, "The encoding of tables in text, such as cp1252 or utf-16. None is detected."]
+EncodingName = Annotated[str, "The encoding of tables in text, such as cp1252 or utf-16. It is not guessed."]
 MatchCase = Annotated[bool, "Keep labels apart that differ only in letter case, such as a and A."]
 Kinds = Annotated[
     tuple[str, ...],

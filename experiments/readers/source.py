@@ -126,7 +126,9 @@ class Source(ABC):
         try:
             pattern = re.compile(rule)
         except re.error as error:
-            raise UserError(f"--{flag}: '{text}' is no regular expression ({error}). Correct it.") from error
+            raise UserError(
+                f"--{flag}: '{text}' is not a regular expression ({error}). Correct it."
+            ) from error
         codes, distinct = pd.factorize(self.text(flag, whole).ravel())
         parts = [found and found[min(1, pattern.groups)] for found in map(pattern.search, distinct)]
         if not all(parts):

@@ -16,7 +16,7 @@ from experiments.readers.faults import Faults, listed
 from fit_jax.data.columns import key
 
 _ALSO_NAMES = ("na", "null")  # These mark a missing value, but are also North America and a kind of allele.
-_MOST_CHARACTERS = 40
+_MAX_CHARACTERS = 40
 
 
 @dataclass(frozen=True)
@@ -98,7 +98,7 @@ class Table:
         """Returns each column as floats with NaN, or as text with None, for its missing cells.
 
         The columns of text are `text`. By default they are the `declared` ones, and those that are not
-        mostly numbers. Any other cell that is no number is refused.
+        mostly numbers. Any other cell that is not a number is refused.
         """
         found, bad, spelled = {}, {}, dict[str, np.ndarray]()
         for name in names:
@@ -116,7 +116,7 @@ class Table:
         cure = "Write numbers with one decimal mark and no units or separators, and leave unknown ones empty"
         if text is None:
             cure += ". If a column holds names, declare it, as in --kinds=COLUMN=category"
-        self.refuse(bad, "is no plain number", cure)
+        self.refuse(bad, "is not a plain number", cure)
         return found
 
     def refuse(self, bad: Mapping[str, np.ndarray], problem: str, cure: str) -> None:
@@ -127,7 +127,7 @@ class Table:
                 cell = str(self.columns[self.place(name) if name else 0][rows.argmax()])
                 more = f" (the first of {count:,})" if count > 1 else ""
                 where = f"row {self.lines[rows.argmax()]}, column '{name}'"
-                cells.append(f"{where}: {cell[:_MOST_CHARACTERS]!r} {problem}{more}")
+                cells.append(f"{where}: {cell[:_MAX_CHARACTERS]!r} {problem}{more}")
         Faults(*self.damage, *([f"{self.path}, {listed(cells, '; ')}. {cure}."] if cells else [])).refuse()
 
     def _doubtful(self, columns: Mapping[str, np.ndarray]) -> Iterable[tuple[str, np.ndarray]]:

@@ -4,8 +4,8 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-_MOST_FAULTS = 20
-_MOST_NAMES = 8
+_MAX_FAULTS = 20
+_MAX_NAMES = 8
 
 
 class Faults(list[str]):
@@ -22,11 +22,11 @@ class Faults(list[str]):
     def refuse(self) -> None:
         """Raises one `ValueError` if there are any."""
         if self:
-            rest = [f"There are {len(self) - _MOST_FAULTS:,} more faults."] * (len(self) > _MOST_FAULTS)
-            raise ValueError("\n".join(self[:_MOST_FAULTS] + rest))
+            rest = [f"There are {len(self) - _MAX_FAULTS:,} more faults."] if len(self) > _MAX_FAULTS else []
+            raise ValueError("\n".join(self[:_MAX_FAULTS] + rest))
 
 
 def listed(names: Sequence[Any]) -> str:
     """Returns the first few names in quotes, and the count of the others."""
-    rest = f" and {len(names) - _MOST_NAMES:,} more" if len(names) > _MOST_NAMES else ""
-    return ", ".join(map(repr, names[:_MOST_NAMES])) + rest
+    rest = f" and {len(names) - _MAX_NAMES:,} more" if len(names) > _MAX_NAMES else ""
+    return ", ".join(map(repr, names[:_MAX_NAMES])) + rest

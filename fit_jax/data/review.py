@@ -16,7 +16,7 @@ from fit_jax.data.kinds import KINDS
 from fit_jax.data.kinds.base import Encoding
 from fit_jax.data.kinds.vector import Vector
 
-_FEWEST_ROWS, _MOST_ROWS, _MOST_CELLS = 50, 2000, 2**22
+_MIN_ROWS, _MAX_ROWS, _MAX_CELLS = 50, 2000, 2**22
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid)|^index)$|[a-z]I[Dd]$")
 # A column gives the label away if its neighbours' labels differ by this share of what chance gives.
 _CLASS_LEAK, _VALUE_LEAK = 0.02, 0.001
@@ -41,9 +41,9 @@ def warn_of_suspects(data: Dataset, classes: bool = True) -> None:
     ids, leaks, train = [], [], np.random.default_rng(0).permutation(data.split.train)
     for each in data.inputs.values():
         names = list(getattr(each.values, "columns", each.layout.get("columns") or ()))
-        if len(train) < _FEWEST_ROWS or not names or getattr(each.values, "shape", ())[1:] != (len(names),):
+        if len(train) < _MIN_ROWS or not names or getattr(each.values, "shape", ())[1:] != (len(names),):
             continue
-        rows = train[: np.clip(_MOST_CELLS // len(names), 4 * _FEWEST_ROWS, _MOST_ROWS)]
+        rows = train[: np.clip(_MAX_CELLS // len(names), 4 * _MIN_ROWS, _MAX_ROWS)]
         if isinstance(each.values, pd.DataFrame):
             table = each.values.iloc[rows]
         else:
@@ -90,7 +90,7 @@ def _as_numbers(table: pd.DataFrame, rows: int) -> tuple[np.ndarray, np.ndarray,
             )
             ids[place] = single.sum() > 0.9 * len(table)
     named = np.array([bool(_ID_NAME.search(str(name))) for name in table.columns])
-    return numbers, real, ids | (named & whole & (levels > _FEWEST_ROWS))
+    return numbers, real, ids | (named & whole & (levels > _MIN_ROWS))
 
 
 def _gives_away(numbers: np.ndarray, real: np.ndarray, labels: np.ndarray, classes: bool) -> np.ndarray:
@@ -102,7 +102,7 @@ def _gives_away(numbers: np.ndarray, real: np.ndarray, labels: np.ndarray, class
         return steps != 0 if classes else steps**2
 
     order, chance = np.argsort(numbers, axis=0, kind="stable"), apart(y).mean()
-    if classes and chance * len(y) < _FEWEST_ROWS / 3:
+    if classes and chance * len(y) < _MIN_ROWS / 3:
         return np.zeros(len(real), bool)
     steps, ties = apart(y[order]), np.diff(np.take_along_axis(numbers, order, axis=0), axis=0) == 0
     allowed, count = chance * (_CLASS_LEAK if classes else _VALUE_LEAK), ties.sum(axis=0)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-_FEWEST_TO_VALIDATE = 5
+_MIN_TO_VALIDATE = 5
 _Parts = tuple[np.ndarray, np.ndarray]
 
 
@@ -57,7 +57,7 @@ def validation_split(strata: np.ndarray, share: float, seed: int, groups: np.nda
     train, valid = by_group(functools.partial(hold_out, seed=seed), groups)(rows, strata, share)
     unseen = valid[~np.isin(strata[valid], strata[train])]
     valid = np.setdiff1d(valid, unseen) if groups is None else valid[~np.isin(groups[valid], groups[unseen])]
-    return Split(rows) if len(valid) < _FEWEST_TO_VALIDATE else Split(np.setdiff1d(rows, valid), valid)
+    return Split(rows) if len(valid) < _MIN_TO_VALIDATE else Split(np.setdiff1d(rows, valid), valid)
 
 
 def assign_folds(targets: np.ndarray, groups: np.ndarray, count: int, seed: int) -> np.ndarray:

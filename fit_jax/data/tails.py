@@ -11,7 +11,7 @@ _SOFT_FENCE = 1e5  # A softened tail does no harm, so only what lies far beyond 
 # A tail is heavy if the reach is 12 median distances (a normal column has 2.4) and the 98th percentile is
 # 3 reaches, which two clusters do not give; or if the reach alone is vast.
 _HEAVY, _FAR, _LONG, _VAST = 12.0, 0.98, 3.0, 1000.0
-_FEWEST_TO_FENCE, _FEWEST_TO_SOFTEN = 10, 50
+_MIN_TO_FENCE, _MIN_TO_SOFTEN = 10, 50
 _SAMPLE_CELLS, _SAMPLE_ROWS = 2**22, (256, 10_000)
 
 
@@ -43,9 +43,9 @@ class Tails(NamedTuple):
         distances = np.where(sample == centre, np.nan, abs(sample - centre))
         (middle, reach, far), count = _quantiles(distances, 0.5, _REACH, _FAR)
         heavy = ((reach > _HEAVY * middle) & (far > _LONG * reach)) | (reach > _VAST * middle)
-        knee = np.where(heavy & (count >= _FEWEST_TO_SOFTEN), middle, 0)
+        knee = np.where(heavy & (count >= _MIN_TO_SOFTEN), middle, 0)
         widest = np.nan_to_num(np.fmax(most - centre, centre - least))
-        reach = np.where(count < _FEWEST_TO_FENCE, widest, reach)
+        reach = np.where(count < _MIN_TO_FENCE, widest, reach)
         return cls(centre, np.minimum(reach, 1e100), knee)
 
     def described(self) -> dict[str, list[float]]:
@@ -55,13 +55,13 @@ class Tails(NamedTuple):
         """Marks the values that are clipped, in the columns that were not constant."""
         return (abs(x - self.centre) > self._fence) & (self.reach > 0)
 
-    def tamed(self, x: np.ndarray) -> np.ndarray:
+    def compressed(self, x: np.ndarray) -> np.ndarray:
         x, soft = np.clip(x, self.centre - self._fence, self.centre + self._fence), self.knee > 0
         x = self._bent(x, np.log1p)
         x[..., soft] = np.arcsinh((x[..., soft] - self.centre[soft]) / self.knee[soft])
         return x
 
-    def untamed(self, x: np.ndarray) -> np.ndarray:
+    def decompressed(self, x: np.ndarray) -> np.ndarray:
         x, soft = self._bent(np.array(x, float), lambda far: np.expm1(far.clip(max=50))), self.knee > 0
         x[..., soft] = np.sinh(x[..., soft].clip(-50, 50)) * self.knee[soft] + self.centre[soft]
         return np.where(self.reach > 0, x, self.centre)

@@ -18,9 +18,21 @@ class Views:
 
     DataFrames and Series are joined by their indexes. Labels given beside it follow the rows of `index`.
 
+    Args:
+        modalities: A dictionary from each modality's name to its array or table, or a list of those.
+
     Attributes:
         modalities: Each modality's values by name. Those of a list are named `view_0`, `view_1` and so on.
         index: The order of the rows if the modalities had to be joined, and otherwise None.
+
+    Examples:
+        >>> import numpy as np
+        >>> from mrlns_jax import Views
+        >>> views = Views({"audio": np.zeros((10, 3)), "text": np.zeros((10, 5))})
+        >>> views[:4]
+        Views(4 rows of 'audio', 'text')
+        >>> views["text"].shape
+        (10, 5)
     """
 
     def __init__(self, modalities: Mapping[str, Any] | Sequence[Any]) -> None:

@@ -28,9 +28,9 @@ def drop(x: Array, rate: ArrayLike, key: Array | None, coarse: bool = False) -> 
     return jnp.where(draws >= dropped.astype(draws.dtype), x * (levels / (levels - dropped)), 0)
 
 
-def follow(average: Any, value: Any, step: Array, memory: int = 100, haste: int = 1) -> Any:
-    """Updates a running average over the last min(`memory`, 1 + step/`haste`) steps. It has no gradient."""
-    rate = jnp.maximum(1 / memory, haste / (step + haste))
+def moving_average(average: Any, value: Any, step: Array, memory: int = 100, warmup: int = 1) -> Any:
+    """Updates a running average over the last min(`memory`, 1 + step/`warmup`) steps. It has no gradient."""
+    rate = jnp.maximum(1 / memory, warmup / (step + warmup))
     return jax.tree.map(lambda old, new: rate * jax.lax.stop_gradient(new) + (1 - rate) * old, average, value)
 
 

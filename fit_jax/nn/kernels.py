@@ -10,7 +10,7 @@ from jax import Array
 from jax.extend.random import define_prng_impl
 from jax.typing import ArrayLike
 
-_LEAST_WEIGHTS = 2**15  # A smaller product is quicker than finding its rows.
+_MIN_WEIGHTS = 2**15  # A smaller product is quicker than finding its rows.
 _TILES = 8
 _TILE_ROWS = 16, 256
 
@@ -64,20 +64,26 @@ def _backward(saved: tuple[Array, Array, Array], gradient: Array) -> tuple[Array
 _tiled.defvjp(lambda x, kernel, real: (_tiled(x, kernel, real), (x, kernel.T, real)), _backward)
 
 
-def _pays(x: Array, outputs: int) -> bool:
+def _tiling_helps(x: Array, outputs: int) -> bool:
     """An accelerator would lose more by waiting for the count of rows than it could save."""
-    large = x.shape[1] * outputs >= _LEAST_WEIGHTS and len(x) >= 2 * _TILE_ROWS[0]
+    large = x.shape[1] * outputs >= _MIN_WEIGHTS and len(x) >= 2 * _TILE_ROWS[0]
     return large and on_cpu()
 
 
 def product(x: Array, kernel: Array, real: Array | None) -> Array:
     """Multiplies N×D rows by a D×F kernel. Rows that are not `real` are padding, and may come out as zero."""
-    return _tiled(x, kernel, real.ravel()) if real is not None and _pays(x, kernel.shape[1]) else x @ kernel
+    return (
+        _tiled(x, kernel, real.ravel())
+        if real is not None and _tiling_helps(x, kernel.shape[1])
+        else x @ kernel
+    )
 
 
 def kernel_gradient(x: Array, gradient: Array, real: Array) -> Array:
     """Returns xᵀ·gradient, for an N×F gradient that is zero on the rows that are not `real`."""
-    return _tiled_gradient(x, gradient, real.ravel()) if _pays(x, gradient.shape[1]) else x.T @ gradient
+    return (
+        _tiled_gradient(x, gradient, real.ravel()) if _tiling_helps(x, gradient.shape[1]) else x.T @ gradient
+    )
 
 
 def _scrambled(x: Array) -> Array:

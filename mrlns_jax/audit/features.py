@@ -12,7 +12,7 @@ from fit_jax.frames import Frames
 from mrlns_jax.audit.held_out import HeldOut
 from mrlns_jax.audit.variants import donors
 
-_MOST_FEATURES = 5000
+_MAX_FEATURES = 5000
 
 
 def audit_features(
@@ -57,8 +57,8 @@ def audit_features(
         True
     """
     data = HeldOut(estimator, X, y, modalities, groups, cv, random_state)
-    if (count := sum(len(_names(x)) for x in data.views.values())) > _MOST_FEATURES:
-        raise ValueError(f"There are {count:,} features, and the most is {_MOST_FEATURES:,}. Give fewer.")
+    if (count := sum(len(_names(x)) for x in data.views.values())) > _MAX_FEATURES:
+        raise ValueError(f"There are {count:,} features, and the most is {_MAX_FEATURES:,}. Give fewer.")
     rows, constant, growth = [], [], defaultdict(list)
     for fold in data.folds():
         rows.append(fold.test)

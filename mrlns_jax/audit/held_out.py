@@ -19,7 +19,7 @@ from mrlns_jax.audit import views as viewing
 from mrlns_jax.audit.views import Views
 from mrlns_jax.estimators import _MRLNS
 
-_LEAST_PROBABILITY = 1e-4  # A tree's certain mistake would otherwise have an infinite loss.
+_MIN_PROBABILITY = 1e-4  # A tree's certain mistake would otherwise have an infinite loss.
 
 # From rows and the names of the modalities that it may see, to N×K probabilities or N×1 values.
 Model = Callable[[Views, tuple[str, ...]], np.ndarray]
@@ -97,7 +97,7 @@ class HeldOut:
         """Returns each row's log loss, or its squared error."""
         if not self.classifies:
             return np.square(outputs[:, 0] - self.labels[rows])
-        return -np.log(np.maximum(outputs[np.arange(len(rows)), self.labels[rows]], _LEAST_PROBABILITY))
+        return -np.log(np.maximum(outputs[np.arange(len(rows)), self.labels[rows]], _MIN_PROBABILITY))
 
     def right(self, outputs: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """Marks the correct predictions. In regression, they are on the label's side of the median."""

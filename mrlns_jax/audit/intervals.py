@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-FEWEST_UNITS = 3  # test rows or groups, for there to be an interval
+MIN_UNITS = 3  # test rows or groups, for there to be an interval
 
-_MOST_BLOCKS = 40
-_UNBOUNDED = ("log_loss", "mae", "mse", "corr")
+_MAX_BLOCKS = 40
+_UNBOUNDED = ("log_loss", "mae", "corr")
 
 
 class Estimate(NamedTuple):
@@ -33,7 +33,7 @@ class Estimate(NamedTuple):
     def interval(self, metric: str, least_error: float = 0.0) -> tuple[float, float, float]:
         """Returns the mean with its limits, which are NaN where there are too few units."""
         seeds, blocks = self.by_seed[metric].dropna(), self.by_block[metric].dropna()
-        if len(blocks) < FEWEST_UNITS:
+        if len(blocks) < MIN_UNITS:
             return seeds.mean(), np.nan, np.nan
         of_rows, of_seeds = max((len(blocks) - 1) * blocks.var(ddof=0), least_error**2), 0.0
         freedom = len(blocks) - 1.0
@@ -77,7 +77,7 @@ def jackknife(
 ) -> Estimate:
     """`scores` has a function for each seed, from a mask of the test rows. `units` has each row's group."""
     distinct, members = np.unique(units, return_inverse=True)
-    blocks = (np.random.default_rng(0).permutation(len(distinct)) % _MOST_BLOCKS)[members]
+    blocks = (np.random.default_rng(0).permutation(len(distinct)) % _MAX_BLOCKS)[members]
     masks = [blocks != block for block in np.unique(blocks) if len(distinct) > 1]
     means = [pd.DataFrame([score(mask) for score in scores]).mean() for mask in masks]
     return Estimate(by_seed, pd.DataFrame(means, columns=by_seed.columns), len(units))

@@ -12,7 +12,7 @@ from mrlns_jax.audit.held_out import Fold, HeldOut, Interval
 from mrlns_jax.audit.variants import donors
 
 _NECESSARY, _SUFFICIENT = 0.1, 0.9  # shares of the gain of all modalities
-_FEWEST_ROWS = 20
+_MIN_ROWS = 20
 _EXCHANGES = 3
 
 
@@ -108,9 +108,9 @@ def _per_row(data: HeldOut, fold: Fold) -> dict[Any, np.ndarray]:
 
 
 def _verdict(gain: Interval, necessity: Interval, sufficiency: Interval, rows: int) -> dict[str, Any]:
-    if rows < _FEWEST_ROWS or not gain.low > 0:
-        few = f"only {rows} held-out rows have it, and it takes {_FEWEST_ROWS}"
-        reason = few if rows < _FEWEST_ROWS else "the model cannot be told from a constant prediction"
+    if rows < _MIN_ROWS or not gain.low > 0:
+        few = f"only {rows} held-out rows have it, and it takes {_MIN_ROWS}"
+        reason = few if rows < _MIN_ROWS else "the model cannot be told from a constant prediction"
         return {"necessary": None, "sufficient": None, "verdict": f"no verdict: {reason}"}
     necessary = bool(necessity.low > 0 and necessity.value > _NECESSARY * gain.value)
     sufficient = bool(sufficiency.value >= _SUFFICIENT * gain.value)

@@ -14,13 +14,13 @@ from mrlns_jax.networks.modalities import NAMES, resampled
 from mrlns_jax.networks.recurrent import final_state
 from mrlns_jax.training.recipe import Recipe
 
-_MOST_FRAMES = 20  # of one word
+_MAX_FRAMES = 20  # of one word
 
 
 def frames_by_word(x: Frames, text: Frames) -> Frames:
     """Gives each of the B·T words an equal share of its clip's frames, and padding none."""
     count, words = text.values.shape[:2]
-    most = min(_MOST_FRAMES, -(-x.values.shape[1] // words))
+    most = min(_MAX_FRAMES, -(-x.values.shape[1] // words))
     share = jnp.minimum(most, -(-x.lengths // jnp.maximum(text.lengths, 1)))
     stretched = resampled(x, share * text.lengths, words * most).values
     places = jnp.arange(words)[:, None] * share[:, None, None] + jnp.arange(most)

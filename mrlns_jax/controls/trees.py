@@ -16,7 +16,7 @@ from mrlns_jax.training.cross_validated import CrossValidated
 _TREES = 200
 _TUNING_TREES = 60  # for each setting, over all splits
 _LEAF_ROWS = (1, 5)
-_MOST_TRIED = 64
+_MAX_TRIED = 64
 
 
 def _grown(table: Table, count: int, seed: int, settings: dict[str, int]) -> list[Weights]:
@@ -37,7 +37,7 @@ def fit(samples: Samples, folds: int = FOLDS) -> Weights:
     """Tunes the rows in a leaf and the columns tried at a split, on the validation rows or else on folds."""
     columns, train, valid = tabulate(samples, folds)
     width, splits = sum(x.shape[1] for x in train.xs), tuning_splits(train, valid)
-    tried = sorted({math.isqrt(width), max(math.isqrt(width), min(width // 2, _MOST_TRIED))})
+    tried = sorted({math.isqrt(width), max(math.isqrt(width), min(width // 2, _MAX_TRIED))})
     grid = [{"min_samples_leaf": a, "max_features": b} for a, b in itertools.product(_LEAF_ROWS, tried)]
     seed = int(np.random.default_rng(samples.seed).integers(2**31))
     best = min(grid, key=lambda settings: _error(splits, seed, settings))

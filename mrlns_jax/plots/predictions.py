@@ -19,9 +19,9 @@ from mrlns_jax.target import Target
 
 HEIGHT = 3.5  # inches
 
-_MOST_BINS, _ROWS_PER_BIN = 10, 20
-_MOST_COUNTED, _MOST_NAMED = 12, 30  # classes, for the cells to show counts and the axes to show names
-_MOST_POINTS = 2000
+_MAX_BINS, _ROWS_PER_BIN = 10, 20
+_MAX_COUNTED, _MAX_NAMED = 12, 30  # classes, for the cells to show counts and the axes to show names
+_MAX_POINTS = 2000
 
 
 @style()
@@ -112,7 +112,7 @@ def draw_missing(axis: Axes, scores: Mapping[str, float], metric: Metric) -> Non
 
 def _binned(predicted: np.ndarray, observed: np.ndarray) -> pd.DataFrame:
     """Pools the rows into bins of about equal size by their prediction. Equal predictions share a bin."""
-    count = np.clip(len(predicted) // _ROWS_PER_BIN, 1, _MOST_BINS)
+    count = np.clip(len(predicted) // _ROWS_PER_BIN, 1, _MAX_BINS)
     bins = np.digitize(predicted, np.quantile(predicted, np.arange(1, count) / count))
     table = pd.DataFrame({"x": predicted, "y": observed.astype(float)}).groupby(bins)
     return table.agg(x=("x", "mean"), y=("y", "mean"), error=("y", "sem"), rows=("y", "size"))
@@ -153,12 +153,12 @@ def _draw_confusion(guess: np.ndarray, labels: np.ndarray, names: Sequence[Any],
     counts = np.bincount(labels * size + guess, minlength=size**2).reshape(size, size)
     shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
     axis.imshow(shares, cmap="Blues", vmin=0, vmax=1, aspect="auto", interpolation="nearest")
-    if size <= _MOST_COUNTED:
+    if size <= _MAX_COUNTED:
         for row, column in np.argwhere(counts):
             colour = "white" if shares[row, column] > 0.6 else "black"
             axis.text(column, row, counts[row, column], ha="center", va="center", color=colour, fontsize=8)
-    shown = [shortened(name, 14) for name in names] if size <= _MOST_NAMED else []
-    font = 9 if size <= _MOST_COUNTED else 6
+    shown = [shortened(name, 14) for name in names] if size <= _MAX_NAMED else []
+    font = 9 if size <= _MAX_COUNTED else 6
     crowded = size * max(map(len, shown), default=0) > 30
     axis.set_xticks(range(len(shown)), shown, fontsize=font, rotation=90 if crowded else 0)
     axis.set_yticks(range(len(shown)), shown, fontsize=font)
@@ -168,7 +168,7 @@ def _draw_confusion(guess: np.ndarray, labels: np.ndarray, names: Sequence[Any],
 
 
 def _draw_residuals(predicted: np.ndarray, labels: np.ndarray, axis: Axes) -> None:
-    rows = np.random.default_rng(0).permutation(len(labels))[:_MOST_POINTS]
+    rows = np.random.default_rng(0).permutation(len(labels))[:_MAX_POINTS]
     axis.scatter(predicted[rows], (labels - predicted)[rows], s=12, alpha=0.5, linewidths=0)
     axis.axhline(0, color=GREY, linestyle="--", linewidth=1)
     axis.set(title="Residuals", xlabel="Predicted value", ylabel="True value − predicted value")

@@ -13,7 +13,7 @@ Weights = dict[str, Any]  # Nested, with NumPy arrays as leaves.
 
 _CLIP = 8.0
 _WINDOW_CELLS = 384  # A sequence whose length varies gets about this many, in 2 to 16 windows.
-_MOST_CELLS = 32  # along an axis of an image or of a sequence of fixed length
+_MAX_CELLS = 32  # along an axis of an image or of a sequence of fixed length
 _KNEE = 2.0  # Softening is nearly linear within this many typical deviations of the median.
 _SOFTENING_ROWS = 4000
 
@@ -35,9 +35,9 @@ def _summary(values: np.ndarray, lengths: np.ndarray) -> list[np.ndarray]:
 
 
 def _shrunk(x: np.ndarray, axis: int) -> np.ndarray:
-    if x.shape[axis] <= _MOST_CELLS:
+    if x.shape[axis] <= _MAX_CELLS:
         return x
-    shares = _averages(np.array([x.shape[axis]]), x.shape[axis], _MOST_CELLS)[0]
+    shares = _averages(np.array([x.shape[axis]]), x.shape[axis], _MAX_CELLS)[0]
     return np.moveaxis(np.tensordot(x, shares, (axis, 1)), -1, axis)
 
 

@@ -11,20 +11,20 @@ from threadpoolctl import ThreadpoolController
 
 from mrlns_jax.plus import fusion
 from mrlns_jax.plus.features import Weights, fit_softening, softened, used
-from mrlns_jax.plus.forest import fit_trees, tree_opinions
-from mrlns_jax.plus.networks import network_opinions
-from mrlns_jax.plus.ridge import fit_kernel, fit_linear, kernel_opinions, linear_opinions
-from mrlns_jax.plus.samples import FOLDS, Opinions, Samples, Table, in_blocks, tabulate
+from mrlns_jax.plus.forest import fit_trees, tree_outputs
+from mrlns_jax.plus.networks import network_outputs
+from mrlns_jax.plus.ridge import fit_kernel, fit_linear, kernel_outputs, linear_outputs
+from mrlns_jax.plus.samples import FOLDS, ExpertOutputs, Samples, Table, in_blocks, tabulate
 from sweep_jax import Result
 
 Family = Literal["networks", "linear", "kernel", "trees"]
 
 _FITS = {"linear": fit_linear, "kernel": fit_kernel, "trees": fit_trees}
-_OPINIONS: dict[str, Callable[[Weights, list[np.ndarray]], Opinions]] = {
-    "networks": network_opinions,
-    "linear": linear_opinions,
-    "kernel": kernel_opinions,
-    "trees": tree_opinions,
+_OUTPUTS: dict[str, Callable[[Weights, list[np.ndarray]], ExpertOutputs]] = {
+    "networks": network_outputs,
+    "linear": linear_outputs,
+    "kernel": kernel_outputs,
+    "trees": tree_outputs,
 }
 _PLAIN = ("linear",)  # The other families read softened columns.
 _FUSION_ROWS = 4000
@@ -47,22 +47,24 @@ class Options:
     equal_weights: bool = False
 
     def __post_init__(self) -> None:
-        if not self.experts or not set(self.experts) <= set(_OPINIONS):
-            raise ValueError(f"experts must be some of {', '.join(_OPINIONS)}, not {self.experts!r}.")
+        if not self.experts or not set(self.experts) <= set(_OUTPUTS):
+            raise ValueError(f"experts must be some of {', '.join(_OUTPUTS)}, not {self.experts!r}.")
 
 
 _ALL = Options()
 
 
-def opinions(experts: Weights, xs: list[np.ndarray]) -> Opinions:
+def expert_outputs(experts: Weights, xs: list[np.ndarray]) -> ExpertOutputs:
     """What the F families in `experts` make of some rows: B×F×M×K own outputs, and B×F×K joint ones."""
     plain, soft = ([x.astype(float) for x in form] for form in (xs, softened(experts["softening"], xs)))
-    said = [
+    outputs_by_family = [
         read(experts[family], plain if family in _PLAIN else soft)
-        for family, read in _OPINIONS.items()
+        for family, read in _OUTPUTS.items()
         if family in experts
     ]
-    return np.stack([own for own, _ in said], axis=1), lambda seen: np.stack([j(seen) for _, j in said], 1)
+    return np.stack([own for own, _ in outputs_by_family], axis=1), lambda seen: np.stack(
+        [j(seen) for _, j in outputs_by_family], 1
+    )
 
 
 class _Experts(NamedTuple):
@@ -74,7 +76,7 @@ class _Experts(NamedTuple):
     models: list[Weights]
 
 
-def _sparing_a_core() -> Any:
+def _one_thread_fewer() -> Any:
     """Leaves one of the linear algebra's threads to the trees, which grow meanwhile."""
     blas = ThreadpoolController().select(user_api="blas")
     return blas.limit(limits=max([1, *(library["num_threads"] - 1 for library in blas.info())]))
@@ -95,7 +97,7 @@ def _fit_experts(samples: Samples, results: Sequence[Result], options: Options, 
             if family in names and family in options.experts
         }
 
-    with _sparing_a_core(), ThreadPoolExecutor(1) as pool:
+    with _one_thread_fewer(), ThreadPoolExecutor(1) as pool:
         ridges, trees = pool.submit(fit_families, {"linear", "kernel"}), fit_families({"trees"})
         families = ridges.result() | trees
     if networks:
@@ -106,7 +108,7 @@ def _fit_experts(samples: Samples, results: Sequence[Result], options: Options, 
     return _Experts(columns, train, valid, [model | {"softening": softening} for model in models])
 
 
-class _Evidence(NamedTuple):
+class _OutOfFold(NamedTuple):
     """What experts say of rows that they have not seen. In `table`, validation rows are fold -1.
 
     There is one B×M mask for each set of weights, and `joints` holds the joint outputs under each.
@@ -131,21 +133,21 @@ def _fusion_table(experts: _Experts, rng: np.random.Generator) -> Table:
     return jax.tree.map(lambda *arrays: np.concatenate(arrays), *tables)
 
 
-def _evidence(experts: _Experts, seed: int) -> _Evidence:
+def _out_of_fold(experts: _Experts, seed: int) -> _OutOfFold:
     rng = np.random.default_rng(seed)
     table = _fusion_table(experts, rng)
     rows, count = shape = table.present.shape
     masks = [np.broadcast_to(pattern, shape) for pattern in fusion.own_patterns(count)]
     ranks = (rng.random(shape) + ~table.present).argsort(axis=1).argsort(axis=1)
     masks += [ranks < size for size in fusion.shared_sizes(count)]
-    families, outputs = len(experts.models[0].keys() & _OPINIONS), table.targets.shape[1]
+    families, outputs = len(experts.models[0].keys() & _OUTPUTS), table.targets.shape[1]
     own = np.zeros((rows, families, count, outputs), np.float32)
     joints = np.zeros((len(masks), rows, families, outputs), np.float32)
     for fold in np.unique(table.folds):
         for block in in_blocks(np.flatnonzero(table.folds == fold)):
-            own[block], joint = opinions(experts.models[fold], [x[block] for x in table.xs])
+            own[block], joint = expert_outputs(experts.models[fold], [x[block] for x in table.xs])
             joints[:, block] = [joint(mask[block] & table.present[block]) for mask in masks]
-    return _Evidence(table, masks, own, joints)
+    return _OutOfFold(table, masks, own, joints)
 
 
 def _fit_pattern(
@@ -179,48 +181,49 @@ def _rows_for(table: Table, mask: np.ndarray, allowed: np.ndarray) -> np.ndarray
     return np.flatnonzero(complete if complete.sum() >= _FEW_ROWS else partial if partial.any() else allowed)
 
 
-def _fit_fusion(evidence: _Evidence, prior: np.ndarray, equal: bool) -> tuple[Weights, np.ndarray]:
+def _fit_fusion(out_of_fold: _OutOfFold, prior: np.ndarray, equal: bool) -> tuple[Weights, np.ndarray]:
     """The table of weights for `fusion.weights_for`, and which modalities the validation rows exposed."""
-    table = evidence.table
+    table = out_of_fold.table
     alone = fusion.slots(np.eye(len(table.xs), dtype=bool))
-    exposed = np.array([_overfitted(evidence.stack(slot), table, m, prior) for m, slot in enumerate(alone)])
+    exposed = np.array(
+        [_overfitted(out_of_fold.stack(slot), table, m, prior) for m, slot in enumerate(alone)]
+    )
     fits = []
-    for slot, mask in enumerate(evidence.masks):
+    for slot, mask in enumerate(out_of_fold.masks):
         allowed = (table.folds < 0) | ~(mask & exposed).any(axis=1)
-        fits.append(_fit_pattern(evidence.stack(slot), table, _rows_for(table, mask, allowed), prior, equal))
+        fits.append(
+            _fit_pattern(out_of_fold.stack(slot), table, _rows_for(table, mask, allowed), prior, equal)
+        )
     return jax.tree.map(lambda *arrays: np.stack(arrays), *fits), exposed
 
 
-def remoteness(xs: list[np.ndarray]) -> np.ndarray:
+def outlier_scores(xs: list[np.ndarray]) -> np.ndarray:
     """B×M: each modality's mean squared distance from the training mean, which is about 1 for its like."""
     return np.stack([np.square(x).mean(axis=1, dtype=float) for x in xs], axis=1)
 
 
-def _reach(train: Table) -> np.ndarray:
+def _outlier_thresholds(train: Table) -> np.ndarray:
     """The remoteness beyond which each modality is taken as corrupt. Few columns stray far by chance."""
-    distances = remoteness(train.xs).T
+    distances = outlier_scores(train.xs).T
     usual = [np.quantile(own[known], 0.999) for own, known in zip(distances, train.present.T, strict=True)]
     return np.maximum(1.5 * np.array(usual), [3 + 30 / x.shape[1] for x in train.xs])
 
 
-def _weights(experts: _Experts, evidence: _Evidence, options: Options, fold: int = -1) -> Weights:
-    table, exposed = _fit_fusion(evidence, experts.train.prior, options.equal_weights)
+def _weights(experts: _Experts, out_of_fold: _OutOfFold, options: Options, fold: int = -1) -> Weights:
+    table, exposed = _fit_fusion(out_of_fold, experts.train.prior, options.equal_weights)
     return {
         "columns": experts.columns,
         "experts": experts.models[fold],
         "fusion": table,
         "prior": experts.train.prior,
-        "reach": _reach(experts.train),
+        "reach": _outlier_thresholds(experts.train),
         "conflict_rate": np.asarray(_CONFLICT_RATE * options.conflict),
         "overfitted": np.array(used(experts.columns))[exposed],
     }
 
 
-def fit(samples: Samples, results: Sequence[Result], options: Options = _ALL, folds: int = FOLDS) -> Weights:
-    """All that prediction needs, as a nested dictionary of NumPy arrays.
-
-    Its entry `overfitted` lists the modalities that did far worse on the validation rows than on the folds,
-    as features do that were fitted to the training labels. Their weights come from the validation rows alone.
+class Fits:
+    """Fits the experts once, for both the final model and the models of the folds.
 
     Args:
         samples: Those that `networks.plan` was given.
@@ -228,36 +231,32 @@ def fit(samples: Samples, results: Sequence[Result], options: Options = _ALL, fo
         options: Switches for an ablation.
         folds: The number of folds if the networks are off; otherwise there is one for each result.
     """
-    return Fits(samples, results, options, folds).final()
 
-
-def fit_held_out(
-    samples: Samples, results: Sequence[Result], options: Options = _ALL, folds: int = FOLDS
-) -> list[tuple[np.ndarray, Weights]]:
-    """Each fold's rows, with a model whose experts and fusion were fitted on the other folds.
-
-    The models serve `prediction.outputs` as that of `fit` does, so an audit can hide, exchange or permute
-    the inputs of held-out rows at the cost of one fit of the experts. The folds share their scaling, prior,
-    landmarks and ridge penalties, and a fold's labels trained the experts whose outputs fit its fusion.
-    """
-    return Fits(samples, results, options, folds).held_out()
-
-
-class Fits:
-    """Fits the experts once, for both `fit` and `fit_held_out`, whose arguments it takes."""
-
-    def __init__(self, samples: Samples, results: Sequence[Result], options: Options, folds: int) -> None:
+    def __init__(
+        self, samples: Samples, results: Sequence[Result], options: Options = _ALL, folds: int = FOLDS
+    ) -> None:
         self._experts, self._options = _fit_experts(samples, results, options, folds), options
-        self._evidence = _evidence(self._experts, samples.seed)
+        self._out_of_fold = _out_of_fold(self._experts, samples.seed)
 
     def final(self) -> Weights:
-        return _weights(self._experts, self._evidence, self._options)
+        """Returns all that prediction needs, as a nested dictionary of NumPy arrays.
+
+        Its entry `overfitted` lists the modalities that did far worse on the validation rows than on the
+        folds, as features do that were fitted to the training labels. Only validation rows set their weights.
+        """
+        return _weights(self._experts, self._out_of_fold, self._options)
 
     def held_out(self) -> list[tuple[np.ndarray, Weights]]:
-        (table, masks, own, joints), train, models = self._evidence, self._experts.train, []
+        """Returns each fold's rows, with a model whose experts and fusion were fitted on the other folds.
+
+        So an audit can hide, exchange or permute the inputs of held-out rows at the cost of one fit of the
+        experts. The folds share their scaling, prior, landmarks and ridge penalties, and a fold's labels
+        trained the experts whose outputs fit its fusion.
+        """
+        (table, masks, own, joints), train, models = self._out_of_fold, self._experts.train, []
         for fold in range(len(self._experts.models) - 1):
             kept = np.flatnonzero(table.folds != fold)
-            others = _Evidence(table.take(kept), [mask[kept] for mask in masks], own[kept], joints[:, kept])
+            others = _OutOfFold(table.take(kept), [mask[kept] for mask in masks], own[kept], joints[:, kept])
             weights = _weights(self._experts, others, self._options, fold)
             models.append((train.rows[train.folds == fold], weights))
         return models

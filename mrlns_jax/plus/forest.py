@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from mrlns_jax.plus.features import Weights
-from mrlns_jax.plus.samples import Opinions, Table
+from mrlns_jax.plus.samples import ExpertOutputs, Table
 
-_MOST_LEAVES = 2048
+_MAX_LEAVES = 2048
 _OWN_TREES, _JOINT_TREES = 16, 32  # in each fold
 _SMOOTHING = 0.05
 
@@ -26,7 +26,7 @@ def grow(
 
     targets, rng = table.targets[rows], np.random.default_rng(seed)
     classes = targets.shape[1] > 1
-    leaves = _MOST_LEAVES if len(rows) > _MOST_LEAVES else None
+    leaves = _MAX_LEAVES if len(rows) > _MAX_LEAVES else None
     kind = ExtraTreesClassifier if classes else ExtraTreesRegressor
     forest = kind(count, max_leaf_nodes=leaves, random_state=seed, **settings)
     forest.fit(x[rows], targets.argmax(axis=1) if classes else targets[:, 0], table.weights[rows])
@@ -97,16 +97,16 @@ def fit_trees(table: Table, rng: np.random.Generator) -> list[Weights]:
     return models
 
 
-def tree_opinions(weights: Weights, xs: list[np.ndarray]) -> Opinions:
+def tree_outputs(weights: Weights, xs: list[np.ndarray]) -> ExpertOutputs:
     """For classes, the logarithm of the trees' votes over the prior, smoothed so that none is zero."""
     prior = weights["prior"]
 
-    def opinion(forest: Weights, x: np.ndarray) -> np.ndarray:
+    def output(forest: Weights, x: np.ndarray) -> np.ndarray:
         mean = forest_mean(forest, x)
         if len(prior) == 1:
             return mean - prior
         floor = _SMOOTHING * np.sqrt(prior)
         return np.log((mean + floor) / (prior + floor))
 
-    own = np.stack([opinion(weights[str(m)], x) for m, x in enumerate(xs)], axis=1)
-    return own, lambda seen: opinion(weights["joint" if len(xs) > 1 else "0"], joined(xs, seen))
+    own = np.stack([output(weights[str(m)], x) for m, x in enumerate(xs)], axis=1)
+    return own, lambda seen: output(weights["joint" if len(xs) > 1 else "0"], joined(xs, seen))

@@ -11,10 +11,11 @@ import numpy as np
 import optax
 
 from fit_jax.nn.functions import cosine_decay
+from fit_jax.nn.kernels import random_bytes
 from mrlns_jax.losses import Task
 from mrlns_jax.plus.features import Weights, fit_softening
 from mrlns_jax.plus.losses import mrlns_plus_loss
-from mrlns_jax.plus.samples import FOLDS, Opinions, Samples, tabulate
+from mrlns_jax.plus.samples import FOLDS, ExpertOutputs, Samples, tabulate
 from sweep_jax import Method, Run
 from sweep_jax.runs import Batches, Tree
 
@@ -49,8 +50,7 @@ def _uniform(key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
 
 def _coarse_uniform(key: jax.Array, rows: int, columns: int) -> jax.Array:
     """Numbers in [0, 1) on a grid of 256. Four come from each random word, the dearest part of a step."""
-    words = jax.random.bits(key, (-(-rows * columns // 4),), jnp.uint32)
-    return jax.lax.bitcast_convert_type(words, jnp.uint8).ravel()[: rows * columns].reshape(rows, -1) / 256
+    return random_bytes(key, (rows, columns)) / 256
 
 
 @dataclass(frozen=True)
@@ -109,16 +109,13 @@ def plan(
     folds: int = FOLDS,
     epochs: int | None = None,
     most_epochs: int = 1000,
-    width: int | None = None,
     batch_size: int | None = None,
     learning_rate: float = 0.003,
-    dropout: float | None = None,
     weight_decay: float = 0.1,
-    name: str = "fold",
 ) -> Plan:
-    """Plans one run for each fold, named `name`/0, `name`/1 and so on. An epoch is 100 batches.
+    """Plans one run for each fold, named fold/0, fold/1 and so on. An epoch is 100 batches.
 
-    What is left as None follows from the numbers of rows and columns: more rows get a wider network and
+    Sizes that are not given follow from the numbers of rows and columns: more rows get a wider network and
     more and larger batches, and more columns per row get more input dropout.
     """
     kept, table, _ = tabulate(samples, folds)
@@ -126,14 +123,14 @@ def plan(
     rows, columns = len(table.rows), sum(x.shape[1] for x in table.xs)
     epochs = int(np.clip(rows // 240, 6, 15) + rows // 5000) if epochs is None else epochs
     epochs = min(epochs, most_epochs)
-    width = width or (64 if rows < 2500 else 128)
+    width = 64 if rows < 2500 else 128
     size = batch_size or (64 if rows < 10_000 else 256)
-    dropout = min(0.3, 2.5 * columns / rows) if dropout is None else dropout
+    dropout = min(0.3, 2.5 * columns / rows)
     settings = {"learning_rate": learning_rate, "dropout": dropout, "weight_decay": weight_decay}
     settings["steps"] = epochs * _EPOCH_STEPS
     seeds = np.random.SeedSequence(samples.seed).generate_state(table.folds.max() + 1).tolist()
     runs = [
-        Run(f"{name}/{fold}", seed, _batches(np.flatnonzero(table.folds != fold), size, seed), settings)
+        Run(f"fold/{fold}", seed, _batches(np.flatnonzero(table.folds != fold), size, seed), settings)
         for fold, seed in enumerate(seeds)
     ]
     labels = samples.labels[table.rows].astype(np.int32 if samples.classes else np.float32)
@@ -154,7 +151,7 @@ def encode(params: Weights, xs: list[np.ndarray]) -> np.ndarray:
     return _gelu(np.stack([_dense(params, f"encoder_{m}", x.astype(float)) for m, x in enumerate(xs)]))
 
 
-def network_opinions(weights: Weights, xs: list[np.ndarray]) -> Opinions:
+def network_outputs(weights: Weights, xs: list[np.ndarray]) -> ExpertOutputs:
     """The mean outputs of the networks in `weights["folds"]`, less the constant `weights["base"]`."""
     networks = [weights["folds"][fold] for fold in sorted(weights["folds"])]
     codes = [encode(params, xs) for params in networks]

@@ -8,7 +8,7 @@ import numpy as np
 
 from mrlns_jax.plus import fusion
 from mrlns_jax.plus.features import Weights, read_columns, softened, used
-from mrlns_jax.plus.fitting import opinions, remoteness
+from mrlns_jax.plus.fitting import expert_outputs, outlier_scores
 from mrlns_jax.plus.networks import encode
 from mrlns_jax.plus.samples import in_blocks
 
@@ -32,7 +32,7 @@ class Explanation(NamedTuple):
     conflict: np.ndarray
 
 
-class _Belief(NamedTuple):
+class _Fused(NamedTuple):
     """B×K outputs, and the held-out loss of their patterns, which for values is the variance."""
 
     outputs: np.ndarray
@@ -70,7 +70,7 @@ def _shares(evidence: np.ndarray, rates: np.ndarray) -> np.ndarray:
     return odds / odds.sum(axis=1, keepdims=True)
 
 
-class _Judgement(NamedTuple):
+class _Mixture(NamedTuple):
     """The B×K `outputs`, the B×M modalities `seen` and their chances of conflict, and two M×B×K outputs."""
 
     outputs: np.ndarray
@@ -80,39 +80,41 @@ class _Judgement(NamedTuple):
     without: np.ndarray
 
 
-def _judged(weights: Weights, xs: list[np.ndarray], present: np.ndarray) -> _Judgement:
-    """Mixes the belief from all modalities with those that leave one out, by the odds that it conflicts."""
-    (own, joint), prior, rate = opinions(weights["experts"], xs), weights["prior"], weights["conflict_rate"]
+def _mixture(weights: Weights, xs: list[np.ndarray], present: np.ndarray) -> _Mixture:
+    """Mixes the output of all modalities with those that leave one out, by the odds that it conflicts."""
+    (own, joint), prior, rate = (
+        expert_outputs(weights["experts"], xs),
+        weights["prior"],
+        weights["conflict_rate"],
+    )
     # A modality that is far outside its training distribution is set aside, unless none would be left.
-    far = present & (remoteness(xs) > weights["reach"]) & (rate > 0)
+    far = present & (outlier_scores(xs) > weights["reach"]) & (rate > 0)
     far &= (present & ~far).any(axis=1, keepdims=True)
     seen = present & ~far
 
-    def belief(mask: np.ndarray) -> _Belief:
+    def fuse(mask: np.ndarray) -> _Fused:
         fitted = fusion.weights_for(weights["fusion"], mask)
-        return _Belief(fusion.fused(fitted, fusion.stacked(own, joint(mask), mask)), fitted["loss"])
+        return _Fused(fusion.fused(fitted, fusion.stacked(own, joint(mask), mask)), fitted["loss"])
 
     singles = np.eye(len(xs), dtype=bool)
-    alone, variances = map(np.stack, zip(*(belief(seen & single) for single in singles), strict=True))
-    without = (
-        alone[::-1] if len(xs) == 2 else np.stack([belief(seen & ~single).outputs for single in singles])
-    )
-    beliefs = np.concatenate([belief(seen).outputs[None], without])
+    alone, variances = map(np.stack, zip(*(fuse(seen & single) for single in singles), strict=True))
+    without = alone[::-1] if len(xs) == 2 else np.stack([fuse(seen & ~single).outputs for single in singles])
+    candidates = np.concatenate([fuse(seen).outputs[None], without])
     variance, count = weights["fusion"]["loss"][0], seen.sum(axis=1, keepdims=True)  # Pattern 0 is empty.
     evidence = np.where(seen & (count > 1), _disagreement(alone, variances, prior, variance).T, 0)
     shares = _shares(np.maximum(evidence, 0), rate / np.maximum(count, 1))
-    mixed = np.einsum("bh,hbk->bk", shares, np.exp(beliefs) if len(prior) > 1 else beliefs)
+    mixed = np.einsum("bh,hbk->bk", shares, np.exp(candidates) if len(prior) > 1 else candidates)
     mixed = np.log(np.maximum(mixed, 1e-300)) if len(prior) > 1 else mixed
-    return _Judgement(mixed, seen, np.where(far, 1, shares[:, 1:]), alone, without)
+    return _Mixture(mixed, seen, np.where(far, 1, shares[:, 1:]), alone, without)
 
 
-def _parts(judged: _Judgement, prior: np.ndarray) -> np.ndarray:
+def _parts(mixture: _Mixture, prior: np.ndarray) -> np.ndarray:
     """B×M parts. What they leave of the total is shared among the modalities by the size of their effects."""
-    rows, chosen = np.arange(len(judged.outputs)), judged.outputs.argmax(axis=1)
-    whole, base = judged.outputs[rows, chosen, None], fusion.constant(prior)[chosen, None]
-    first = np.where(judged.seen, judged.alone[:, rows, chosen].T - base, 0)
-    last = np.where(judged.seen, whole - judged.without[:, rows, chosen].T, 0)
-    parts, sizes = (first + last) / 2, np.abs(first) + np.abs(last) + 1e-12 * judged.seen
+    rows, chosen = np.arange(len(mixture.outputs)), mixture.outputs.argmax(axis=1)
+    whole, base = mixture.outputs[rows, chosen, None], fusion.constant(prior)[chosen, None]
+    first = np.where(mixture.seen, mixture.alone[:, rows, chosen].T - base, 0)
+    last = np.where(mixture.seen, whole - mixture.without[:, rows, chosen].T, 0)
+    parts, sizes = (first + last) / 2, np.abs(first) + np.abs(last) + 1e-12 * mixture.seen
     shares = sizes / np.maximum(sizes.sum(axis=1, keepdims=True), 1e-12)
     return parts + shares * (whole - base - parts.sum(axis=1, keepdims=True))
 
@@ -148,15 +150,15 @@ def outputs(
     Only the modalities that are `present` count, whatever the others hold. A row with none gets the prior.
     """
     blocks = column_blocks(weights, inputs, present, rows)
-    return joined_outputs([_judged(weights, *block).outputs for block in blocks])
+    return joined_outputs([_mixture(weights, *block).outputs for block in blocks])
 
 
 def explain(
     weights: Weights, inputs: Sequence[Any], present: np.ndarray, rows: np.ndarray | None = None
 ) -> Explanation:
     """Each modality's part in the predictions that `outputs` gives, and the chance that it conflicts."""
-    judgements = (_judged(weights, *block) for block in column_blocks(weights, inputs, present, rows))
-    found = np.hstack([[_parts(judged, weights["prior"]), judged.conflict] for judged in judgements])
+    mixtures = (_mixture(weights, *block) for block in column_blocks(weights, inputs, present, rows))
+    found = np.hstack([[_parts(mixture, weights["prior"]), mixture.conflict] for mixture in mixtures])
     whole = np.zeros((*found.shape[:2], len(inputs)))
     whole[..., used(weights["columns"])] = found
     return Explanation(*whole)

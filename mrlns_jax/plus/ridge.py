@@ -7,12 +7,12 @@ import numpy as np
 import scipy
 
 from mrlns_jax.plus.features import Weights
-from mrlns_jax.plus.samples import Opinions, Table, in_blocks
+from mrlns_jax.plus.samples import ExpertOutputs, Table, in_blocks
 
 _LANDMARKS = 1200
 _BANDWIDTH = 4.0  # Saved models depend on it.
 _PENALTY_STEP = 4.0
-_MOST_STEPS = 8
+_MAX_STEPS = 8
 _GRAM_ROWS = 1024
 _WITHIN = 0.95  # At 1 the discriminant is Fisher's, which has no bound where the training rows fit exactly.
 
@@ -54,7 +54,7 @@ def ridge(
         return agreement / np.sqrt(max(power, 1e-30)), fits
 
     def improves(old: int, new: int) -> bool:
-        return abs(new) <= _MOST_STEPS and attempt(new)[0] > attempt(old)[0] + 2e-4 * abs(attempt(old)[0])
+        return abs(new) <= _MAX_STEPS and attempt(new)[0] > attempt(old)[0] + 2e-4 * abs(attempt(old)[0])
 
     step, way = 0, 1 if improves(0, 1) else -1
     while improves(step, step + way):
@@ -83,7 +83,7 @@ def _discriminant(ridged: np.ndarray, sums: np.ndarray, counts: np.ndarray) -> t
     return slope, -np.sum(means * slope, axis=0) / 2
 
 
-def _landmarks(rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def _landmark_rows(rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     return np.sort(rng.permutation(rows)[:_LANDMARKS])
 
 
@@ -97,12 +97,12 @@ def _apply(model: Weights, basis: np.ndarray) -> np.ndarray:
 
 
 def _linear(x: np.ndarray, table: Table, rows: np.ndarray, rng: np.random.Generator) -> list[Weights]:
-    marks, start = x[_landmarks(rows, rng)].astype(float), float(x.shape[1])
-    if x.shape[1] <= len(marks):
+    landmarks, start = x[_landmark_rows(rows, rng)].astype(float), float(x.shape[1])
+    if x.shape[1] <= len(landmarks):
         return ridge(lambda block: x[block].astype(float), np.eye(x.shape[1]), table, rows, start)
     # Wide data is solved in the span of the landmarks, so the time is linear in the columns too.
-    fits = ridge(lambda block: x[block] @ marks.T, marks @ marks.T, table, rows, start)
-    return [fit | {"slope": marks.T @ fit["slope"]} for fit in fits]
+    fits = ridge(lambda block: x[block] @ landmarks.T, landmarks @ landmarks.T, table, rows, start)
+    return [fit | {"slope": landmarks.T @ fit["slope"]} for fit in fits]
 
 
 def fit_linear(table: Table, rng: np.random.Generator) -> list[Weights]:
@@ -115,7 +115,7 @@ def fit_linear(table: Table, rng: np.random.Generator) -> list[Weights]:
     return _by_fold(experts)
 
 
-def linear_opinions(weights: Weights, xs: list[np.ndarray]) -> Opinions:
+def linear_outputs(weights: Weights, xs: list[np.ndarray]) -> ExpertOutputs:
     """The joint expert is a sum over the modalities, from which those that it may not see drop out."""
     own = np.stack([_apply(weights[str(m)], x) for m, x in enumerate(xs)], axis=1)
     model = weights["joint" if len(xs) > 1 else "0"]
@@ -124,10 +124,10 @@ def linear_opinions(weights: Weights, xs: list[np.ndarray]) -> Opinions:
     return own, lambda seen: np.einsum("bm,bmk->bk", seen, terms) + model["offset"]
 
 
-def _distances(x: np.ndarray, marks: np.ndarray) -> np.ndarray:
+def _distances(x: np.ndarray, landmarks: np.ndarray) -> np.ndarray:
     """B×L mean squared differences, which are about 2 between unrelated standardised rows."""
-    x, marks = x.astype(float), marks.astype(float)
-    squares = np.square(x).sum(axis=1)[:, None] + np.square(marks).sum(axis=1) - 2 * x @ marks.T
+    x, landmarks = x.astype(float), landmarks.astype(float)
+    squares = np.square(x).sum(axis=1)[:, None] + np.square(landmarks).sum(axis=1) - 2 * x @ landmarks.T
     return np.maximum(squares, 0) / x.shape[1]
 
 
@@ -140,7 +140,7 @@ def _own_basis(x: np.ndarray, points: np.ndarray, block: np.ndarray) -> np.ndarr
 
 
 def _joint_kernel(
-    distances: list[np.ndarray], kernels: list[np.ndarray], seen: np.ndarray, marks: Weights
+    distances: list[np.ndarray], kernels: list[np.ndarray], seen: np.ndarray, landmarks: Weights
 ) -> np.ndarray:
     """The mean of the modalities' kernels, plus the kernel of their mean distance, which sees interactions.
 
@@ -148,42 +148,44 @@ def _joint_kernel(
     """
     distance, kernel = np.zeros((2, *kernels[0].shape))
     for m, shown in enumerate(seen.T[..., None]):
-        distance += np.where(shown, distances[m], marks[str(m)]["distance"])
-        kernel += np.where(shown, kernels[m], marks[str(m)]["kernel"])
+        distance += np.where(shown, distances[m], landmarks[str(m)]["distance"])
+        kernel += np.where(shown, kernels[m], landmarks[str(m)]["kernel"])
     return (kernel / len(kernels) + _kernel(distance / len(kernels))) / 2
 
 
-def _to_landmarks(marks: Weights, xs: list[np.ndarray]) -> tuple[list[np.ndarray], list[np.ndarray]]:
-    distances = [_distances(x, marks[str(m)]["rows"]) for m, x in enumerate(xs)]
+def _to_landmarks(landmarks: Weights, xs: list[np.ndarray]) -> tuple[list[np.ndarray], list[np.ndarray]]:
+    distances = [_distances(x, landmarks[str(m)]["rows"]) for m, x in enumerate(xs)]
     return distances, [_kernel(distance) for distance in distances]
 
 
 def fit_kernel(table: Table, rng: np.random.Generator) -> list[Weights]:
     """Kernel ridge on each modality and on all (Nyström's method): without each fold, and last with all."""
-    chosen, marks, experts = _landmarks(np.arange(len(table.rows)), rng), {}, {}
+    chosen, landmarks, experts = _landmark_rows(np.arange(len(table.rows)), rng), {}, {}
     for m, x in enumerate(table.xs):
         rows = np.flatnonzero(table.present[:, m])
         # A landmark that lacks this modality borrows it from a row that has it.
         points = x[np.where(table.present[chosen, m], chosen, np.resize(rng.permutation(rows), len(chosen)))]
         norm = _kernel(distances := _distances(points, points))
-        marks[str(m)] = {"rows": points, "distance": distances.mean(axis=0), "kernel": norm.mean(axis=0)}
+        landmarks[str(m)] = {"rows": points, "distance": distances.mean(axis=0), "kernel": norm.mean(axis=0)}
         experts[str(m)] = ridge(functools.partial(_own_basis, x, points), norm, table, rows, 0.06)
 
     def basis(xs: list[np.ndarray], seen: np.ndarray) -> np.ndarray:
-        return _joint_kernel(*_to_landmarks(marks, xs), seen, marks)
+        return _joint_kernel(*_to_landmarks(landmarks, xs), seen, landmarks)
 
     if len(table.xs) > 1:
-        norm = basis([own["rows"] for own in marks.values()], np.ones((len(chosen), len(marks)), bool))
+        norm = basis(
+            [own["rows"] for own in landmarks.values()], np.ones((len(chosen), len(landmarks)), bool)
+        )
         rows = np.arange(len(table.rows))
         experts["joint"] = ridge(
             lambda block: basis([x[block] for x in table.xs], table.present[block]), norm, table, rows, 0.015
         )
-    return _by_fold(experts, landmarks=marks)
+    return _by_fold(experts, landmarks=landmarks)
 
 
-def kernel_opinions(weights: Weights, xs: list[np.ndarray]) -> Opinions:
+def kernel_outputs(weights: Weights, xs: list[np.ndarray]) -> ExpertOutputs:
     """The distances to the landmarks are computed once, and serve every mask."""
-    marks, model = weights["landmarks"], weights["joint" if len(xs) > 1 else "0"]
-    distances, kernels = _to_landmarks(marks, xs)
+    landmarks, model = weights["landmarks"], weights["joint" if len(xs) > 1 else "0"]
+    distances, kernels = _to_landmarks(landmarks, xs)
     own = np.stack([_apply(weights[str(m)], kernel) for m, kernel in enumerate(kernels)], axis=1)
-    return own, lambda seen: _apply(model, _joint_kernel(distances, kernels, seen, marks))
+    return own, lambda seen: _apply(model, _joint_kernel(distances, kernels, seen, landmarks))

@@ -14,7 +14,7 @@ _BLOCK_ROWS = 256
 
 # What a family of experts makes of B rows: the B×M×K outputs of each modality's own expert, and a function
 # from a B×M mask of the modalities that it may see to the joint expert's B×K outputs. For values K is 1.
-Opinions = tuple[np.ndarray, Callable[[np.ndarray], np.ndarray]]
+ExpertOutputs = tuple[np.ndarray, Callable[[np.ndarray], np.ndarray]]
 
 
 class Samples(NamedTuple):
@@ -94,7 +94,7 @@ def _table(samples: Samples, columns: Weights, rows: np.ndarray) -> Table:
     return Table(rows, xs, present, targets.astype(float), weights / weights.mean(), groups, folds)
 
 
-def _doubts(samples: Samples, columns: Weights, train: Table, folds: int) -> Iterator[str]:
+def _data_warnings(samples: Samples, columns: Weights, train: Table, folds: int) -> Iterator[str]:
     """What a user should know of these training rows."""
     if (found := train.folds.max() + 1) < folds:
         unit = "rows" if samples.groups is None else "groups"
@@ -131,8 +131,8 @@ def tabulate(samples: Samples, folds: int = FOLDS, warn: bool = True) -> tuple[W
     columns = varying or {str(samples.present[rows].any(axis=0).argmax()): stand_in}
     train = _table(samples, columns, rows)
     train = train._replace(folds=assign_folds(train.targets, train.groups, min(folds, units), samples.seed))
-    for doubt in _doubts(samples, varying, train, folds) if warn else ():
-        warnings.warn(doubt, stacklevel=3)
+    for message in _data_warnings(samples, varying, train, folds) if warn else ():
+        warnings.warn(message, stacklevel=3)
     return columns, train, _table(samples, columns, valid) if len(valid) else None
 
 

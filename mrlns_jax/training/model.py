@@ -14,8 +14,8 @@ from jax import Array
 from jax.flatten_util import ravel_pytree
 
 from fit_jax.frames import Modality, as_frames, pooled
-from fit_jax.model import LearningRate, WeightDecay
-from fit_jax.nn.functions import drop, follow
+from fit_jax.model import LearningRate, WeightDecay, Weights
+from fit_jax.nn.functions import drop, moving_average
 from fit_jax.nn.kernels import hashed
 from fit_jax.settings import Configurable
 from mrlns_jax.backbones.base import Backbone, Codes, Forward, Prediction, task_outputs
@@ -28,7 +28,6 @@ from sweep_jax.config import PrecisionSetting
 from sweep_jax.runs import Tree
 
 Inputs = Sequence[Modality]
-Weights = tuple[Tree, Tree]  # parameters and other state, each by part
 
 _PARTS = ("extractor", "predictor", "invariant_heads", "specific_heads", "complement", "objective", "text")
 _INFERENCE = ("text", "extractor", "predictor")
@@ -200,7 +199,7 @@ class Network(Configurable):
             weighted = [getattr(term, f"{term.name}_weight") * terms[term.name] for term in self._terms]
             if "average" in state:  # Early on its memory is short, so that the initial weights fade.
                 flat = ravel_pytree(params)[0]
-                run.state["average"] = follow(state["average"], flat, step, self.average, haste=8)
+                run.state["average"] = moving_average(state["average"], flat, step, self.average, warmup=8)
             return jnp.stack([self.task_weight * terms["task"], *weighted]).sum(), (terms, run.state)
 
         def validate(params: Tree, state: Tree, batch: Tree) -> Array:

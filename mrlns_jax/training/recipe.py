@@ -17,14 +17,21 @@ class Recipe:
     """A model's own training settings. The optimiser is Adam.
 
     Attributes:
-        batch_size: Samples in a batch.
-        learning_rate: Adam's.
+        batch_size: The number of samples in a batch.
+        learning_rate: Adam's learning rate.
         patience: Training stops this many epochs after the best.
-        weight_decay: L2, added to the gradient before Adam.
-        accumulate: Batches whose gradients are summed for one update. An epoch's last group may be short.
+        weight_decay: The weight of an L2 penalty, whose gradient is added before Adam's step.
+        accumulate: How many batches' gradients are summed for an update. An epoch's last sum may have fewer.
         clip: The bound on each element of that sum, applied after every batch.
         clip_norm: The bound on the gradient's norm.
         plateau: The rate is halved after this many epochs in a row without a gain in validation.
+
+    Examples:
+        >>> from mrlns_jax import Backbone, Recipe
+        >>> class Patient(Backbone):
+        ...     recipe = Recipe(batch_size=16, learning_rate=1e-4, patience=50)
+        >>> Patient.recipe.accumulate
+        1
     """
 
     batch_size: int = 64

@@ -7,7 +7,7 @@ import numpy as np
 
 from fit_jax.model import Trial, Weights
 from nested_vae_jax.coder import Coder
-from nested_vae_jax.held_out import divided
+from nested_vae_jax.held_out import split_pairs
 from nested_vae_jax.twin import fit_twin, twin_codes
 from sweep_jax import Result
 
@@ -16,9 +16,9 @@ class Linear(Coder):
     linear_latent: Annotated[int, "The width of the linear twin's code.", "[1, 256]"] = 16
 
     def fit(self, trial: Trial, results: Sequence[Result]) -> Weights:
-        division = divided(trial.data, trial.seed)
-        twin = fit_twin(trial.data, division, self.linear_latent, trial.seed)
-        return twin.weights, {"threshold": np.array(division.held.threshold(twin.held))}
+        pair_split = split_pairs(trial.data, trial.seed)
+        twin = fit_twin(trial.data, pair_split, self.linear_latent, trial.seed)
+        return twin.weights, {"threshold": np.array(pair_split.held.threshold(twin.held))}
 
     def codes(self, weights: Weights, x: np.ndarray, rows: np.ndarray) -> np.ndarray:
         return twin_codes(weights[0], x, rows).astype(np.float32)

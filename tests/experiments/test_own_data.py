@@ -63,9 +63,9 @@ def test_ways_to_name_a_group_of_columns(group, tmp_path):
     ("text", "message"),
     [
         ("Title\n\n" + CLEAN.replace("dog", " "), "t.csv, row 5, column 'label': '' is missing"),
-        (CLEAN.replace("3e-2", "3%"), "row 3, column 'a_2': '3%' is no plain number"),
-        (CLEAN.replace("1000.25", '"1,000"'), "row 2, column 'b1': '1,000' is no plain number"),
-        ("id;a_1;b1;label\n1;0,5;1.250;x\n", "row 2, column 'b1': '1.250' is no plain number"),
+        (CLEAN.replace("3e-2", "3%"), "row 3, column 'a_2': '3%' is not a plain number"),
+        (CLEAN.replace("1000.25", '"1,000"'), "row 2, column 'b1': '1,000' is not a plain number"),
+        ("id;a_1;b1;label\n1;0,5;1.250;x\n", "row 2, column 'b1': '1.250' is not a plain number"),
         (CLEAN + "011,1,2\n", "row 4 has 3 columns"),
         (CLEAN + "011,1,5,2,3,dog\n", "row 4 has 6 columns"),
         (CLEAN.replace("a_2", "A_1"), "2 columns named"),

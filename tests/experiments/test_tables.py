@@ -133,8 +133,8 @@ def test_another_encoding_is_named_as_the_cause_and_read_when_it_is_given(encodi
         ('a,tags,label\n2.125,"1,2",p\n0.5,3,q\n', [2.125, 0.5]),
         ("a;tags;label\n2.125;1,2;p\n0.5;3;q\n", [2.125, 0.5]),
         ("a;b;label\n2,125;1,2;p\n3,000;3;q\n", [2.125, 3]),
-        ("a;b;label\n2.125;1,2;p\n3.000;3;q\n", "'2.125' is no plain number"),
-        ('a,label\n"2,125",p\n0.5,q\n', "'2,125' is no plain number"),
+        ("a;b;label\n2.125;1,2;p\n3.000;3;q\n", "'2.125' is not a plain number"),
+        ('a,label\n"2,125",p\n0.5,q\n', "'2,125' is not a plain number"),
     ],
 )
 def test_a_columns_own_decimal_mark_comes_before_that_of_the_others(text, expected):
@@ -181,7 +181,7 @@ def test_new_rows_are_read_in_the_form_of_the_training_rows():
     layout = opened("code,n,label\nA7,1,x\nB,,y\n").features("modalities", "*").layout
     new = opened("N;CODE\n2;007\n", [], inputs={"x": layout}).features("modalities", "x", layout).values
     assert new.to_dict("list") == {"code": ["007"], "n": [2]}
-    with pytest.raises(UserError, match="'many' is no plain number"):
+    with pytest.raises(UserError, match="'many' is not a plain number"):
         opened("n,code\nmany,B\n", []).features("modalities", "x", layout)
 
 

@@ -23,11 +23,15 @@ from sweep_jax import Sweep
 NO_NETWORKS = fitting.Options(("linear", "kernel", "trees"))
 LINEAR = fitting.Options(("linear",))
 MODELS = {
-    "plus": (lambda samples: fitting.fit(samples, [], NO_NETWORKS), prediction.outputs),
+    "plus": (lambda samples: fit_plus(samples, [], NO_NETWORKS), prediction.outputs),
     "late": (late.fit, late.outputs),
     "trees": (trees.fit, trees.outputs),
 }
 each_model = pytest.mark.parametrize(("fit", "outputs"), MODELS.values(), ids=MODELS)
+
+
+def fit_plus(*arguments):
+    return fitting.Fits(*arguments).final()
 
 
 def samples_of(inputs, labels, classes, train, **others):
@@ -55,13 +59,13 @@ def xor():
     samples = samples_of(inputs, ((inputs[0][:, 0] > 0) ^ (inputs[1][:, 0] > 0)).astype(int), 2, 400)
     plan = networks.plan(samples, folds=3)
     results = Sweep(plan.build, plan.data, epochs=plan.epochs).train(plan.runs)
-    return samples, results, fitting.fit(samples, results)
+    return samples, results, fit_plus(samples, results)
 
 
 @pytest.fixture(scope="module")
 def three():
     samples = clusters(900, 300, (3.0, 3.0, 3.0))
-    return samples, fitting.fit(samples, [], NO_NETWORKS)
+    return samples, fit_plus(samples, [], NO_NETWORKS)
 
 
 def test_loss_by_hand():
@@ -108,7 +112,7 @@ def test_a_sequence_gives_windows_and_a_summary_of_its_real_frames():
 
 
 def test_ridge_equals_scikit_learns(monkeypatch):
-    monkeypatch.setattr(ridge, "_MOST_STEPS", 0)
+    monkeypatch.setattr(ridge, "_MAX_STEPS", 0)
     _, table, _ = tabulate(clusters(weights=np.linspace(0.5, 2, 200))._replace(classes=0))
     x, rows = table.xs[0].astype(float), np.arange(100)
     model = ridge.ridge(lambda block: x[block], np.eye(3), table, rows, 7.0)[-1]
@@ -117,7 +121,7 @@ def test_ridge_equals_scikit_learns(monkeypatch):
 
 
 def test_ridge_on_classes_is_scikit_learns_discriminant(monkeypatch):
-    monkeypatch.setattr(ridge, "_MOST_STEPS", 0)
+    monkeypatch.setattr(ridge, "_MAX_STEPS", 0)
     monkeypatch.setattr(ridge, "_WITHIN", 1)
     _, table, _ = tabulate(clusters(6000, 6000))
     x = table.xs[0].astype(float)
@@ -128,9 +132,9 @@ def test_ridge_on_classes_is_scikit_learns_discriminant(monkeypatch):
 
 
 def test_kernel_ridge_equals_scikit_learns_when_every_row_is_a_landmark(monkeypatch):
-    monkeypatch.setattr(ridge, "_MOST_STEPS", 0)
+    monkeypatch.setattr(ridge, "_MAX_STEPS", 0)
     _, table, _ = tabulate(clusters(strengths=[2.0])._replace(classes=0))
-    own, _ = ridge.kernel_opinions(ridge.fit_kernel(table, np.random.default_rng(0))[-1], table.xs)
+    own, _ = ridge.kernel_outputs(ridge.fit_kernel(table, np.random.default_rng(0))[-1], table.xs)
     kernel, centring = ridge._kernel(ridge._distances(table.xs[0], table.xs[0])), np.eye(100) - 1 / 100
     kernel = centring @ kernel @ centring
     oracle = KernelRidge(0.06, kernel="precomputed").fit(kernel, centring @ table.targets)
@@ -164,7 +168,7 @@ def test_fusion_finds_planted_weights_and_none_is_negative():
 @pytest.mark.parametrize("experts", [("networks",), fitting.Options().experts])
 def test_xor_needs_both_modalities(xor, experts):
     samples, results, _ = xor
-    weights = fitting.fit(samples, results, fitting.Options(experts))
+    weights = fit_plus(samples, results, fitting.Options(experts))
     assert accuracy(prediction.outputs(weights, samples.inputs, samples.present), samples) > 0.9
     alone = prediction.outputs(weights, samples.inputs, samples.present & [True, False])
     assert np.abs(np.exp(alone) - 0.5).mean() < 0.06
@@ -174,7 +178,7 @@ def test_numpy_networks_equal_the_trained_ones(xor):
     samples, results, _ = xor
     xs, seen = [x[:3].astype(np.float32) for x in samples.inputs], np.array([[1, 1], [1, 0], [0, 1]], bool)
     joint, own = networks.Network(64, 2).apply({"params": results[0].params}, xs, seen)
-    ours = networks.network_opinions({"folds": {"0": results[0].params}, "base": np.zeros(2)}, xs)
+    ours = networks.network_outputs({"folds": {"0": results[0].params}, "base": np.zeros(2)}, xs)
     np.testing.assert_allclose(ours[0].swapaxes(0, 1), own, atol=1e-4)
     np.testing.assert_allclose(ours[1](seen), joint, atol=1e-4)
 
@@ -247,7 +251,7 @@ def test_a_corrupt_modality_is_set_aside(three):
 @pytest.mark.parametrize("classes", [0, 3])
 def test_parts_add_up_and_noise_has_none(classes):
     samples = clusters(400, 300, (2.0, 2.0, 2.0, 2.0, 0.0))._replace(classes=classes)
-    weights = fitting.fit(samples, [], LINEAR)
+    weights = fit_plus(samples, [], LINEAR)
     present = np.random.default_rng(0).random((400, 5)) < [0.7, 0.7, 0.7, 1, 0.7]
     outputs = prediction.outputs(weights, samples.inputs, present).reshape(400, -1)
     parts = prediction.explain(weights, samples.inputs, present).parts
@@ -260,7 +264,7 @@ def test_parts_add_up_and_noise_has_none(classes):
 def test_probabilities_are_near_the_true_ones(pattern):
     samples = clusters(1200, 600, (1.0, 1.0))
     outputs = prediction.outputs(
-        fitting.fit(samples, [], NO_NETWORKS), samples.inputs, samples.present & pattern
+        fit_plus(samples, [], NO_NETWORKS), samples.inputs, samples.present & pattern
     )
     truth = log_softmax(sum(x for x, seen in zip(samples.inputs, pattern, strict=True) if seen), axis=1)
     assert np.abs(np.exp(outputs) - np.exp(truth))[600:].mean() < 0.05
@@ -272,7 +276,7 @@ def test_groups_stop_it_from_trusting_what_it_memorised():
     samples, errors = samples_of([x], rng.integers(2, size=60)[groups], 2, 300), []
     for given in (None, groups):
         outputs = prediction.outputs(
-            fitting.fit(samples._replace(groups=given), [], NO_NETWORKS), [x], samples.present
+            fit_plus(samples._replace(groups=given), [], NO_NETWORKS), [x], samples.present
         )
         errors.append(fusion.losses(outputs, np.eye(2)[samples.labels])[300:].mean())
     assert errors[1] < 0.8 < errors[0]
@@ -281,7 +285,7 @@ def test_groups_stop_it_from_trusting_what_it_memorised():
 def test_validation_rows_expose_features_that_saw_the_labels():
     samples = clusters(600, 200, (2.0, 0.0), valid=np.arange(200, 300))
     samples.inputs[1][:200] += 5 * np.eye(3)[samples.labels[:200]]
-    weights = fitting.fit(samples, [], NO_NETWORKS)
+    weights = fit_plus(samples, [], NO_NETWORKS)
     assert weights["overfitted"].tolist() == [1]
     assert accuracy(prediction.outputs(weights, samples.inputs, samples.present), samples) > 0.8
 
@@ -291,7 +295,7 @@ def test_held_out_models_have_not_memorised_their_rows():
     samples = samples_of(
         [rng.normal(size=(200, 30))], rng.integers(2, size=200), 2, 200, groups=np.arange(200) // 4
     )
-    models = fitting.fit_held_out(samples, [], NO_NETWORKS)
+    models = fitting.Fits(samples, [], NO_NETWORKS).held_out()
     assert sorted(np.concatenate([rows for rows, _ in models])) == list(range(200))
     for rows, weights in models:
         outputs = prediction.outputs(weights, samples.inputs, samples.present, rows)
@@ -322,10 +326,10 @@ def test_weights_shift_the_prior_and_zero_leaves_a_row_out(fit, outputs):
 def test_missing_modalities_in_training_and_prediction(fit, outputs):
     samples = clusters(strengths=(3.0, 3.0, 3.0))
     samples.present[:100, 1] = samples.present[::3, 2] = samples.present[0] = False
-    with pytest.warns(UserWarning) as said:
+    with pytest.warns(UserWarning) as caught:
         weights = fit(samples)
-    assert "Modality 1 (counting from 0) is absent" in str(said[0].message) and "no modality" in str(
-        said[1].message
+    assert "Modality 1 (counting from 0) is absent" in str(caught[0].message) and "no modality" in str(
+        caught[1].message
     )
     with pytest.warns(prediction.NoModalityWarning, match="1 of the rows"):
         found = outputs(weights, samples.inputs, samples.present)
@@ -347,10 +351,10 @@ def test_missing_modalities_in_training_and_prediction(fit, outputs):
 )
 def test_thin_data_gives_finite_outputs_and_a_warning(fit, outputs, change, warning):
     samples = clusters(train=30)._replace(**change)
-    with warnings.catch_warnings(record=True) as said:
+    with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         assert np.isfinite(outputs(fit(samples), samples.inputs, samples.present)).all()
-    assert any(warning in str(one.message) for one in said) and {one.category for one in said} == {
+    assert any(warning in str(one.message) for one in caught) and {one.category for one in caught} == {
         UserWarning
     }
 

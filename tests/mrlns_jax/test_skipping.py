@@ -25,7 +25,7 @@ def assert_same(ours, plain, *arguments):
 
 @pytest.fixture(autouse=True)
 def always_skip(monkeypatch):
-    monkeypatch.setattr(kernels, "_pays", lambda *_: True)
+    monkeypatch.setattr(kernels, "_tiling_helps", lambda *_: True)
 
 
 @pytest.mark.parametrize("share", [0, 0.3, 1])

@@ -15,7 +15,7 @@ from fit_jax.data.splits import Split
 from nested_vae_jax import NestedVAE
 from nested_vae_jax.coder import Problem
 from nested_vae_jax.denoising import shift_images
-from nested_vae_jax.held_out import HeldOut, divided
+from nested_vae_jax.held_out import HeldOut, split_pairs
 from nested_vae_jax.methods import FAMILY
 from nested_vae_jax.read_out import fit_read_out, read_out
 from nested_vae_jax.scores import probed
@@ -58,7 +58,7 @@ def test_held_out_scores_by_hand():
 def test_no_held_out_row_is_trained_on_unless_the_data_is_tiny(count, size, seed):
     groups, domains = np.repeat(np.arange(count), size), np.arange(count * size) % 2
     data = dataset(np.zeros((len(groups), 1)), groups, domains)
-    rest, held, by_group = divided(data, seed)
+    rest, held, by_group = split_pairs(data, seed)
     first, second = held.rows[held.pairs]
     assert (groups[first] == groups[second]).all()
     assert (domains[first] != domains[second]).all()
@@ -108,7 +108,7 @@ def test_a_class_that_was_never_paired_stays_apart(seed):
     x = 3 * rng.normal(size=(4, 10))[groups] + 2 * domains[:, None] + rng.normal(size=(800, 10))
     network = np.c_[np.eye(3)[groups % 3], np.zeros((800, 13))] + 0.01 * rng.normal(size=(800, 16))
     data = dataset(x / 4, groups, domains, groups < 3)
-    weights = fit_read_out(network.__getitem__, network.__getitem__, data, divided(data, 0), 0, True)
+    weights = fit_read_out(network.__getitem__, network.__getitem__, data, split_pairs(data, 0), 0, True)
     codes = read_out(weights, network.__getitem__, data.values[0], np.arange(800))
     nearest = neighbours(codes)
     assert np.mean(groups[nearest][groups == 3] == 3) > 0.95
@@ -130,7 +130,7 @@ def test_a_twin_that_would_give_the_domain_away_is_left_out():
     network = np.eye(4)[groups] + 0.01 * RNG.normal(size=(1200, 4))
     data = dataset((x + 0.1 * RNG.normal(size=x.shape)) / 4, groups, domains)
     assert "twin" not in fit_read_out(
-        network.__getitem__, network.__getitem__, data, divided(data, 0), 0, True
+        network.__getitem__, network.__getitem__, data, split_pairs(data, 0), 0, True
     )
 
 

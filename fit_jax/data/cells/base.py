@@ -62,7 +62,7 @@ def by_cell(places: np.ndarray, values: Any) -> np.ndarray:
 def refuse_cells(cells: pd.Series, bad: np.ndarray, problem: str) -> None:
     """Raises `ValueError` if a cell is `bad`. A row is named by its entry in the index."""
     if bad.any():
-        first, others = bad.argmax(), f" (and {bad.sum() - 1:,} more like it)" * bool(bad.sum() > 1)
+        first, others = bad.argmax(), f" (and {bad.sum() - 1:,} more like it)" if bad.sum() > 1 else ""
         raise ValueError(
             f"has {str(cells.iloc[first])[:60]!r} in row {cells.index[first]}{others}, {problem}"
         )

@@ -93,5 +93,5 @@ class Date(Column):
         days[np.isnan(days)] = _days(_read(texts[np.isnan(days)], _ISO))
         stray = by_cell(places, np.isnan(days) & ~texts.str.lower().isin(BLANKS)) == 1
         cure = "Correct that, or declare its kind as 'date:FORMAT' or `category`."
-        refuse_cells(cells, stray, f"which is no date in the format {self.spelling}. {cure}")
+        refuse_cells(cells, stray, f"which is not a date in the format {self.spelling}. {cure}")
         return by_cell(places, days)

@@ -35,7 +35,9 @@ class Number(Column):
             places, texts = spelled(cells)
             numbers = parsed(texts).fillna(texts.map({"True": 1.0, "False": 0.0}))
             stray = by_cell(places, numbers.isna() & ~texts.str.lower().isin(BLANKS)) == 1
-            refuse_cells(cells, stray, "which is no number. Correct that, or fit the column as a `category`.")
+            refuse_cells(
+                cells, stray, "which is not a number. Correct that, or fit the column as a `category`."
+            )
             values = by_cell(places, numbers)
         refuse_cells(cells, np.isinf(values), "which is infinity. Make it a number, or empty.")
         return values[:, None]

@@ -43,7 +43,7 @@ def usual_shape(cells: pd.Series, side: int) -> list[int]:
     kinds = Counter((x.size, x.mode) for x in map(_opened, paths[:: len(paths) // _SAMPLE + 1]) if x)
     width, height = kinds.most_common(1)[0][0][0] if kinds else (side, side)
     sides = [max(1, round(length * min(1, side / max(width, height)))) for length in (height, width)]
-    return sides + [3] * any(mode == "RGB" for _, mode in kinds)
+    return [*sides, 3] if any(mode == "RGB" for _, mode in kinds) else sides
 
 
 def pixels(cells: pd.Series, shape: Sequence[int]) -> np.ndarray:

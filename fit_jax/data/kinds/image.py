@@ -39,7 +39,7 @@ def _loaded(name: str, table: pd.DataFrame, shape: Sequence[int]) -> np.ndarray:
         raise ValueError(f"'{name}': column {table.columns[0]!r} {error}") from error
 
 
-class _Survey(NamedTuple):
+class _PixelStatistics(NamedTuple):
     """The images that are not missing.
 
     Each has its row, its mean without its most extreme pixels, and its few least and greatest values.
@@ -92,32 +92,38 @@ class Image(Encoding):
             known = values.iloc[train]
             values = _loaded(name, known, usual_shape(known.iloc[:, 0], SIDE))
             train = np.arange(len(train))
-        shape, survey = _shape(values), _Survey.of(values, train)
-        if survey is None:
+        shape, statistics = _shape(values), _PixelStatistics.of(values, train)
+        if statistics is None:
             return cls(name, shape, unseen=True)
-        low, high, (least, most) = survey.lows.min(), survey.highs.max(), survey.fences()
-        if (extreme := (survey.lows[:, 0] < least) | (survey.highs[:, 0] > most)).any():
+        low, high, (least, most) = statistics.lows.min(), statistics.highs.max(), statistics.fences()
+        if (extreme := (statistics.lows[:, 0] < least) | (statistics.highs[:, 0] > most)).any():
             example = high if high > most else low
-            usual = [block[(block >= least) & (block <= most)] for block in (survey.lows, survey.highs)]
+            usual = [
+                block[(block >= least) & (block <= most)] for block in (statistics.lows, statistics.highs)
+            ]
             low, high = usual[0].min(), usual[1].max()
             warnings.warn(
                 f"'{name}' has extreme pixels, such as {example:g}, in {extreme.sum():,} of its images, "
-                f"first in row {survey.rows[extreme.argmax()]} (from 0). They are clipped.",
+                f"first in row {statistics.rows[extreme.argmax()]} (from 0). They are clipped.",
                 stacklevel=2,
             )
         if values.dtype == np.uint8:
             low, high = unit_range(np.array([low, high], np.uint8))
-        had = "bytes" if values.dtype == np.uint8 else "whole" if survey.whole else "fractions"
+        had = "bytes" if values.dtype == np.uint8 else "whole" if statistics.whole else "fractions"
         return cls(name, shape, float(low), float(high) - float(low) or 1.0, pixels=had)
 
     def apply(self, values: Any) -> Any:
         values = _loaded(self.name, values, self.shape) if isinstance(values, pd.DataFrame) else values
         if (shape := _shape(values)) != tuple(self.shape):
             raise ValueError(f"The images have shape {shape}, but the model was trained on {(*self.shape,)}.")
-        if self.unseen or (survey := _Survey.of(values, np.arange(len(values)))) is None:
+        if self.unseen or (statistics := _PixelStatistics.of(values, np.arange(len(values)))) is None:
             return mapped(lambda block: np.zeros((len(block), *self.shape), np.float32), values)
-        divisor = self._divisor(values, survey)
-        low, high, means = survey.lows.min() / divisor, survey.highs.max() / divisor, survey.means / divisor
+        divisor = self._divisor(values, statistics)
+        low, high, means = (
+            statistics.lows.min() / divisor,
+            statistics.highs.max() / divisor,
+            statistics.means / divisor,
+        )
         # The median passes a few images with extreme pixels.
         near = any(
             -0.5 < (mean - self.offset) / self.scale < 1.5 for mean in (means.mean(), np.median(means))
@@ -136,15 +142,15 @@ class Image(Encoding):
 
     def undo(self, encoded: np.ndarray, like: Any) -> np.ndarray:
         like = _loaded(self.name, like, self.shape) if isinstance(like, pd.DataFrame) else like
-        survey = _Survey.of(like, np.arange(len(like)))
-        values = super().undo(encoded, like) * (self._divisor(like, survey) if survey else 1)
+        statistics = _PixelStatistics.of(like, np.arange(len(like)))
+        values = super().undo(encoded, like) * (self._divisor(like, statistics) if statistics else 1)
         return np.round(values).clip(0, 255).astype(np.uint8) if like.dtype == np.uint8 else values
 
-    def _divisor(self, values: np.ndarray, survey: _Survey) -> int:
+    def _divisor(self, values: np.ndarray, statistics: _PixelStatistics) -> int:
         """Returns 255 if the values count to 255 where `offset` and `scale` count to 1, and otherwise 1."""
-        top, high = self.offset + self.scale, survey.highs.max()
+        top, high = self.offset + self.scale, statistics.highs.max()
         if values.dtype != np.uint8:
-            return 255 if self.pixels == "bytes" and survey.whole and (high > 1 or top < 1.5 / 255) else 1
+            return 255 if self.pixels == "bytes" and statistics.whole and (high > 1 or top < 1.5 / 255) else 1
         if self.pixels in ("", "bytes"):
             return 255
         return 1 if top > 1.5 or (self.pixels == "whole" and high <= 1) else 255

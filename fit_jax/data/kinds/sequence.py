@@ -44,7 +44,7 @@ class PaddedSequence(Standardised):
         frames = int(np.sum(x.lengths[train]))
         tails = Tails.fit(real(), frames, x.values.shape[2])
         return cls(
-            name, x.values.shape[1:], *moments(map(tails.tamed, real())), not frames, tails.described()
+            name, x.values.shape[1:], *moments(map(tails.compressed, real())), not frames, tails.described()
         )
 
     def apply(self, values: np.ndarray | Frames) -> Frames:

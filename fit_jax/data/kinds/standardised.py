@@ -15,7 +15,7 @@ from fit_jax.data.tails import Tails
 
 @dataclass(frozen=True)
 class Standardised(Encoding):
-    """Tames each column's tails, and then standardises it.
+    """Compresses each column's tails, and then standardises it.
 
     Attributes:
         tails: The fields of `Tails`. An encoding from before they existed has none, and only standardises.
@@ -26,12 +26,12 @@ class Standardised(Encoding):
     def standardised(self, columns: np.ndarray) -> np.ndarray:
         """Scales the last axis. NaN becomes the training mean, which is 0."""
         offset, scale, tails = self._arrays
-        return np.nan_to_num(((tails.tamed(columns) if tails else columns) - offset) / scale)
+        return np.nan_to_num(((tails.compressed(columns) if tails else columns) - offset) / scale)
 
     def undo(self, encoded: np.ndarray, like: np.ndarray) -> np.ndarray:
         offset, scale, tails = self._arrays
         columns = encoded.reshape(len(encoded), -1) * scale + offset
-        return (tails.untamed(columns) if tails else columns).reshape(like.shape)
+        return (tails.decompressed(columns) if tails else columns).reshape(like.shape)
 
     def warn_of_extremes(self, parts: Iterable[np.ndarray], names: Sequence[Any] = ()) -> None:
         """Names the values that are clipped. `parts` are all rows in order, with the columns last."""

@@ -107,7 +107,7 @@ class Table(Encoding):
 
     def undo(self, encoded: np.ndarray, like: Any) -> np.ndarray:
         if others := [c for c, kind in self.column_kinds().items() if kind != "number"]:
-            raise ValueError(f"Only numbers can be reconstructed, and {listed(others)} are none.")
+            raise ValueError(f"Only numbers can be reconstructed, and {listed(others)} are not numbers.")
         assert self._vector
         return self._vector.undo(encoded[:, : len(self.columns)], like)
 

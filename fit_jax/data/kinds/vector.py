@@ -27,7 +27,7 @@ class Vector(Standardised):
             return map(known_rows, blocks(values, train))
 
         tails, unseen = Tails.fit(known(), len(train), math.prod(shape)), not any(map(len, known()))
-        return cls(name, shape, *moments(map(tails.tamed, known())), unseen, tails.described())
+        return cls(name, shape, *moments(map(tails.compressed, known())), unseen, tails.described())
 
     def apply(self, values: Any) -> Any:
         names, values = getattr(values, "columns", ()), _checked(self.name, values)

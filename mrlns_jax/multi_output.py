@@ -11,6 +11,7 @@ from fit_jax.data.faults import listed
 from fit_jax.data.forms import as_pandas
 from fit_jax.fitted import Fitted
 from fit_jax.model import Weights
+from fit_jax.settings import with_tuples
 from mrlns_jax.family import FAMILY
 from mrlns_jax.target import Target
 
@@ -57,7 +58,7 @@ def unpacked(whole: Fitted) -> dict[str | int, Fitted]:
     """Returns the model of each target by its name, or nothing if the file has one target."""
     models, first = {}, whole.model
     for at, saved in enumerate(whole.notes.get("targets", ())):
-        settings = {name: tuple(v) if isinstance(v, list) else v for name, v in saved["settings"].items()}
+        settings = with_tuples(saved["settings"])
         problem = replace(first.problem, target=Target(**saved["target"]))
         params, state = (tree.get("targets", {}).get(str(at), {}) for tree in whole.weights)
         model = FAMILY.create(first.name, {**first.config, **settings}, problem)
