@@ -44,7 +44,7 @@ def embedded(x: Array) -> Array:
     return math.sqrt(width) * x + jnp.where(x[..., :1] == 0, 0, positions)
 
 
-def _masks(job: Job) -> tuple[Array, Array | None, Array | None]:
+def _masks(job: Job) -> tuple[Any, Any, Any]:
     """Returns which keys each query sees, and which queries and keys are real if the job has lengths."""
     steps, sources = job.x.shape[1], (job.x if job.source is None else job.source).shape[1]
     queries, keys = np.arange(steps)[:, None], np.arange(sources)
