@@ -166,7 +166,7 @@ def test_a_decimal_mark_that_another_column_casts_doubt_on_is_named(cells):
 )
 def test_a_column_of_numbers_with_stray_text_is_no_category_unless_it_is_declared(cells):
     text = "a;label\n" + "".join(f"{cell};x\n" for cell in cells.split())
-    with pytest.raises(UserError, match=r"column 'a'.*no plain number.*=category"):
+    with pytest.raises(UserError, match=r"column 'a'.*not a plain number.*=category"):
         values(opened(text), "a")
     assert values(opened(text, text=["A"]), "a") == {"a": cells.split()}
 

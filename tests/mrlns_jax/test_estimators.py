@@ -95,7 +95,7 @@ def test_a_saved_model_predicts_the_same_in_a_new_process(fitted, tmp_path):
     np.testing.assert_allclose(np.load(tmp_path / "y.npz")["p"], fitted.predict_proba(VIEWS), atol=1e-6)
     np.testing.assert_array_equal(np.load(tmp_path / "y.npz")["y"], fitted.predict(VIEWS))
     assert MRLNSClassifier.load(tmp_path / "model").get_params() == fitted.get_params()
-    with pytest.raises(ValueError, match="no MRLNSRegressor"):
+    with pytest.raises(ValueError, match="not a MRLNSRegressor"):
         MRLNSRegressor.load(tmp_path / "model")
     (tmp_path / "cut").write_bytes((tmp_path / "model").read_bytes()[:5000])
     with pytest.raises(CheckpointError, match="cut is damaged"):
