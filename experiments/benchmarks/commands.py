@@ -65,6 +65,10 @@ def _help() -> Iterator[str]:
         yield f"{name}: {sorted(measured(binary(f'{name} --help')) for _ in range(5))[2]}"
 
 
+def _demo() -> Iterator[str]:
+    yield str(measured(["-m", "experiments.demo"]))
+
+
 def _synthetic() -> Iterator[str]:
     yield str(measured(binary("mrlns --experiment=synthetic --preset=paper")))
 
@@ -162,7 +166,7 @@ def _mosei() -> Iterator[str]:
     yield f"{cost}: {cost.gigabytes / size:.2f} times the file's {size:.2f} GB"
 
 
-_ROWS = _help, _synthetic, _dmd, _growth, _plus, _cells, _probes, _dcor, _streaming, _tables, _mosei
+_ROWS = _help, _demo, _synthetic, _dmd, _growth, _plus, _cells, _probes, _dcor, _streaming, _tables, _mosei
 ROWS = {function.__name__[1:]: function for function in _ROWS}
 
 if __name__ == "__main__":
