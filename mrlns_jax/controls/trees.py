@@ -20,7 +20,8 @@ _MAX_TRIED = 64
 
 
 def _grown(table: Table, count: int, seed: int, settings: dict[str, int]) -> list[Weights]:
-    return grow(joined(table.xs, table.present), table, np.arange(len(table.rows)), count, seed, **settings)
+    rows = np.arange(len(table.rows))
+    return grow(joined(table.xs, table.present), table, rows, count, seed, n_jobs=-1, **settings)
 
 
 def _error(splits: list[tuple[Table, Table]], seed: int, settings: dict[str, int]) -> float:
