@@ -3,6 +3,7 @@
 import contextlib
 import ipaddress
 import os
+import signal
 import socket
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
@@ -66,7 +67,9 @@ class Placement:
     def join(self) -> dict[str, Any]:
         """Waits for the other processes, and returns the arguments that place a `Sweep`."""
         if self.distributed:
-            jax.config.update("jax_enable_preemption_service", False)  # It would take SIGTERM from us.
+            # JAX's preemption service takes SIGTERM from us. JAX 0.7 cannot turn it off, so we take it back.
+            with contextlib.suppress(AttributeError):
+                jax.config.update("jax_enable_preemption_service", False)
             detection = {"none": "deactivate", "slurm": "slurm", "tpu": None}[self.cluster]
             try:
                 jax.distributed.initialize(
@@ -79,6 +82,7 @@ class Placement:
                 raise UserError(
                     f"--cluster={self.cluster} found no other hosts. Use --coordinator."
                 ) from error
+            signal.signal(signal.SIGTERM, signal.getsignal(signal.SIGTERM))
             if len({len(jax.local_devices(index)) for index in range(jax.process_count())}) > 1:
                 raise UserError("The hosts have unequal device counts. Give all one JAX_NUM_CPU_DEVICES.")
         names = "shard", "runs_at_once", "checkpoint_seconds"

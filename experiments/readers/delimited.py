@@ -38,18 +38,21 @@ def _lines(path: Path, contents: bytes, encoding: str) -> list[str]:
 
 
 def _separator(sample: Sequence[str]) -> str:
-    """Returns the one that gives the most lines the same number of columns, above one."""
+    """Returns the one that gives the largest share of rows the same number of columns, above one.
+
+    A count would favour a wrong separator, which cuts quoted text of several lines into several rows.
+    """
 
     def rows(separator: str) -> list[list[str]]:
         return list(csv.reader(sample, delimiter=separator, skipinitialspace=True))
 
-    def regularity(separator: str) -> int:
+    def regularity(separator: str) -> float:
         widths = Counter(map(len, rows(separator)))
-        return next((count for width, count in widths.most_common(1) if width > 1), 0)
+        return next((count / widths.total() for width, count in widths.most_common(1) if width > 1), 0)
 
-    counts = {separator: regularity(separator) for separator in _SEPARATORS if separator in "".join(sample)}
-    if any(counts.values()):
-        return max(counts, key=counts.__getitem__)
+    shares = {separator: regularity(separator) for separator in _SEPARATORS if separator in "".join(sample)}
+    if any(shares.values()):
+        return max(shares, key=shares.__getitem__)
     # Spaces separate the columns of `np.savetxt` and `write.table`, but also the words of one column.
     body = rows(" ")[1:]
     spaced = all(len(row) == len(body[0]) > 1 and any(map(numerals.is_number, row)) for row in body)

@@ -49,7 +49,8 @@ def read_parquet(path: Path, contents: bytes) -> Table:
         check_table(path, sum(max(chunk.num_values, chunk.total_uncompressed_size // 4) for chunk in chunks))
         # Text stays a dictionary, so that a long cell which is repeated in every row is held once.
         text = [column.path for column in file.schema if column.physical_type == "BYTE_ARRAY"]
-        frame = pd.read_parquet(io.BytesIO(contents), engine="pyarrow", read_dictionary=text)
+        with pd.option_context("mode.string_storage", "python"):  # pandas 2.2 fails with the other storage.
+            frame = pd.read_parquet(io.BytesIO(contents), engine="pyarrow", read_dictionary=text)
         if frame.empty:
             raise UserError(f"{path} has no rows.")
         counted = isinstance(frame.index, pd.RangeIndex) and frame.index.name is None

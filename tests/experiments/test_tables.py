@@ -13,7 +13,7 @@ import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
 from experiments.harness.errors import UserError
@@ -102,6 +102,8 @@ def test_numbers_are_read_to_the_last_bit(numbers, spelling):
 
 @reuses_its_folder
 @given(st.lists(st.text('ab ,;"\n\té', min_size=0), min_size=2, max_size=6), st.sampled_from(",;\t|"))
+@example(["", "\t\n;\t\n\t"], ",")
+@example(["one;\ntwo;\nthree;\nfour;", "five"], ",")
 def test_any_text_is_read_as_it_was_written(cells, separator):
     cells = [f"a{cell}b" for cell in cells]
     table = pd.DataFrame({"n": 1.5, "note": cells, "label": "x"})
