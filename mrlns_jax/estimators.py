@@ -679,7 +679,11 @@ class MRLNSClassifier(ClassifierMixin, _MRLNS):
         if self.class_weight is None:
             return weights
         classes, numbers = np.unique(y, return_inverse=True)
-        by_class = compute_class_weight(self.class_weight, classes=classes, y=y, sample_weight=weights)
+        if self.class_weight == "balanced":  # Before version 1.7, scikit-learn's cannot weigh the rows.
+            totals = np.bincount(numbers, weights)
+            by_class = totals.mean() / np.where(totals > 0, totals, np.inf)
+        else:
+            by_class = compute_class_weight(self.class_weight, classes=classes, y=y)
         return arrays.sample_weights(by_class[numbers] * (1 if weights is None else weights), len(y))
 
     def _target(self, train: np.ndarray) -> Target:

@@ -32,6 +32,14 @@ def own_caches(tmp_path_factory):
 
 
 @pytest.fixture
+def float64():
+    """Turns on double precision. `jax.enable_x64` would do it, but the lowest JAX lacks that."""
+    jax.config.update("jax_enable_x64", True)
+    yield
+    jax.config.update("jax_enable_x64", False)
+
+
+@pytest.fixture
 def compilations():
     """The names of the programs that JAX compiles or reads from its cache on disk, as a growing list."""
     names, listening = [], [True]

@@ -66,13 +66,10 @@ def test_hand_computed_values_plain_jitted_and_vmapped(name):
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_gradients_match_finite_differences(name):
+def test_gradients_match_finite_differences(name, float64):
     function, (first, *rest), _ = CASES[name]
-    with jax.enable_x64():
-        first = jnp.asarray(first, float) + 0.013
-        check_grads(
-            lambda a: function(a, *map(jnp.asarray, rest)), (first,), order=1, modes=["rev"], eps=1e-6
-        )
+    first = jnp.asarray(first, float) + 0.013
+    check_grads(lambda a: function(a, *map(jnp.asarray, rest)), (first,), order=1, modes=["rev"], eps=1e-6)
 
 
 def test_equation_10_for_a_binary_label_by_hand():

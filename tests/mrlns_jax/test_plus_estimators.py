@@ -126,6 +126,12 @@ def test_weights_move_the_probabilities_as_repeated_rows_would(method):
     assert rare({"rare": 3}, sample_weight=np.where(y == "rare", 3, 1)) == pytest.approx(0.75, abs=0.06)
 
 
+def test_balanced_classes_count_the_weights_of_their_rows():
+    x, y = np.arange(40.0)[:, None], np.repeat([0, 1], [30, 10])
+    model = MRLNSClassifier("constant", class_weight="balanced").fit(x, y, sample_weight=1 + 8 * y)
+    np.testing.assert_allclose(model.predict_proba(x[:1]), [[0.5, 0.5]], atol=1e-6)
+
+
 def test_rows_of_weight_zero_change_nothing_and_class_weights_are_saved(tmp_path):
     model = MRLNSClassifier("late", class_weight={0: 2.0})
     expected = model.fit(rows(TRAIN), LABELS[TRAIN]).predict_proba(VIEWS)

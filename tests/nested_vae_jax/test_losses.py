@@ -114,12 +114,11 @@ def test_hand_computed_values_plain_jitted_and_vmapped(name):
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_gradients_match_finite_differences(name):
+def test_gradients_match_finite_differences(name, float64):
     function, arguments, _ = CASES[name]
     rng = np.random.default_rng(0)
-    with jax.enable_x64():
-        moved = [jnp.asarray(a, float) + rng.uniform(0.01, 0.02, np.shape(a)) for a in arguments]
-        check_grads(jax.jit(function), moved, order=1, modes=["rev"], eps=1e-6)
+    moved = [jnp.asarray(a, float) + rng.uniform(0.01, 0.02, np.shape(a)) for a in arguments]
+    check_grads(jax.jit(function), moved, order=1, modes=["rev"], eps=1e-6)
 
 
 @pytest.mark.parametrize("name", [name for name in CASES if name != "contrastive"])
