@@ -22,8 +22,9 @@ COLUMNS = ["method", "seed", "setting", "metric", "value"]
 
 _FORMAT = 2
 _LIBRARIES = ("mrlns-nested-vae", "jax", "flax", "optax", "orbax-checkpoint", "numpy", "scikit-learn")
-# The data may move or be saved anew, since its fingerprint is checked. Seeds and methods may be added.
-_FREE = ("data", "encoding", "methods", "seeds")
+# The data may move or be saved anew, since its fingerprint is checked. Seeds and methods may be added, and
+# the controls may be turned on or off.
+_FREE = ("data", "encoding", "methods", "seeds", "controls")
 _ENTRIES = ("binary", "config", "preprocessing", "versions", "fingerprint")
 _OWN = ("checkpoints", "models", "results.csv", "metrics.csv")
 

@@ -91,7 +91,8 @@ class Custom(ModalityStudy):
         task, data = f"Classification into {len(known)} classes" if classes else "Regression", self._first
         self.notes = [f"{task} of '{flags['label']}' from {shapes(data)}. {parts.note}", OPTIMISM]
         self.title = f"MRLNS on your data: predicting '{flags['label']}'"
-        self._add_controls()
+        if options.controls:
+            self._add_controls()
 
     def data(self, case: Case) -> Dataset:
         return self._data[setting_name(case.fold), grid_kind(case.method, self.config())]

@@ -86,6 +86,9 @@ class CustomOptions(DataOptions):
         Literal["auto", "classification", "regression"],
         "'auto' takes floats as values, and all else as classes.",
     ] = "auto"
+    controls: Annotated[
+        bool, "Also score constant, linear, late and trees. On a large table, trees takes most of the time."
+    ] = True
 
 
 _SYNTHETIC: dict[str, Any] = {"methods": _PAPER, "batch_size": 128}

@@ -56,6 +56,20 @@ def test_a_control_that_is_not_named_is_never_chosen_even_if_it_is_best(shell):
     assert "from late, the best" in shell("mrlns --mode=predict --data=d.npz --output=p.csv").out
 
 
+def test_the_controls_can_be_left_out_and_added_later(shell):
+    np.savez("d.npz", **VIEWS, label=LABEL)
+    command = f"{CUSTOM} --methods=late"
+    shell(f"{command} --nocontrols")
+    alone = shell.results()
+    assert set(alone.index.unique("method")) == {"late"}
+    shell("mrlns --mode=eval")
+    pd.testing.assert_series_equal(shell.results(), alone)
+    shell(command)
+    assert set(shell.results().index.unique("method")) == CONTROLS
+    shell(f"{command} --nocontrols")
+    pd.testing.assert_series_equal(shell.results(), alone)
+
+
 @pytest.mark.slow
 def test_with_groups_no_score_comes_from_recognising_the_person(shell):
     rng, person = np.random.default_rng(1), np.arange(400) // 5
