@@ -81,7 +81,7 @@ def _explanation(error: Exception) -> str | None:
         cure = "Nothing is lost: make room or allow access, and run the same command again."
         return f"{error.filename}: {error.strerror}. {cure}"
     if isinstance(error, UserError | CheckpointError | OSError):
-        return str(error)
+        return " ".join(str(error).splitlines())
     if isinstance(error, MemoryError) or "RESOURCE_EXHAUSTED" in str(error):
         return f"out of memory. {first_line(error) or 'Use less data, or a smaller model or batch'}."
     if jax.distributed.is_initialized() and "gloo" in str(error).casefold():

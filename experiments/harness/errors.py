@@ -2,16 +2,25 @@
 
 import contextlib
 import difflib
+import functools
 import re
 from collections.abc import Iterable, Iterator
 
-_MAX_NAMES = 20
+from fit_jax.data import faults
+
 # A name in backticks is a setting, unless it is a kind of column or an extra.
 _SETTING = re.compile(r"`(?!category`)(\w+(=\w+)?)`(?! extra)")
 
 
 class UserError(Exception):
     """Ends a command with this message and no traceback. It names what is at fault, and the cure."""
+
+
+class UserFaults(faults.Faults):
+    error = UserError
+
+
+listed = functools.partial(faults.listed, most=20, spell=str)
 
 
 @contextlib.contextmanager
@@ -35,7 +44,4 @@ def choices(given: str, known: Iterable[str]) -> str:
     """Returns the end of a message about an unknown name."""
     names = list(known)
     close = difflib.get_close_matches(given.casefold(), names, n=1)
-    shown = ", ".join(names[:_MAX_NAMES])
-    if len(names) > _MAX_NAMES:
-        shown += f" and {len(names) - _MAX_NAMES} more"
-    return (f"Did you mean {close[0]}? " if close else "") + f"Choose from: {shown}."
+    return (f"Did you mean {close[0]}? " if close else "") + f"Choose from: {listed(names)}."

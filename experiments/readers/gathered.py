@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from experiments.harness.errors import UserError, as_user_error
+from experiments.harness.errors import UserError, UserFaults, as_user_error
 from experiments.harness.record import Record
 from experiments.readers import labelled
-from experiments.readers.faults import Faults
 from experiments.readers.own_data import open_data
 from experiments.readers.source import Features, Layout, Source
 from fit_jax.data.cells.registry import is_column_kind
@@ -51,15 +50,15 @@ def gathered(
 
     A sample may lack some modalities, and the label of the flag `partial`.
     """
-    faults, columns, found, lacking = Faults(), {}, [], []
+    faults, columns, found, lacking = UserFaults(), {}, [], []
     for own, name in labels.items():
-        with faults.noting():
+        with faults.noted():
             columns[own] = (source.partial_labels if own == partial else source.labels_or_part)(own, name)
     for name, layout in inputs.items():
-        with faults.noting():
+        with faults.noted():
             found.append(features := source.features(flag, name, layout))
             lacking.append(labelled.missing_rows(flag, features.name, features.values, flag == "modalities"))
-    with faults.noting():
+    with faults.noted():
         source.check()
     faults.refuse()
     for features, rows in zip(found, lacking, strict=True):

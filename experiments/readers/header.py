@@ -8,9 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from experiments.harness.errors import UserError
+from experiments.harness.errors import UserError, listed
 from experiments.readers import numerals
-from experiments.readers.faults import listed
 from fit_jax.data.columns import key
 
 _TITLE_ROWS = 200

@@ -7,8 +7,7 @@ from pathlib import Path, PurePath
 
 import numpy as np
 
-from experiments.harness.errors import UserError
-from experiments.readers.faults import listed
+from experiments.harness.errors import UserError, listed
 from experiments.readers.images import COMMON, is_image, looks_like_image, read_images
 from experiments.readers.paths import is_hidden, members
 from experiments.readers.source import Features, Layout, Source, Wanted

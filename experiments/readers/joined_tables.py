@@ -8,9 +8,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import pandas as pd
 
-from experiments.harness.errors import UserError, choices
+from experiments.harness.errors import UserError, choices, listed
 from experiments.readers import numerals, row_ids
-from experiments.readers.faults import listed
 from experiments.readers.images import is_image, read_images
 from experiments.readers.source import Features, Layout, Source, Wanted
 from experiments.readers.table import Table

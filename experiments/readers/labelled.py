@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from experiments.harness.errors import UserError
-from experiments.readers.faults import listed
+from experiments.harness.errors import UserError, listed
+from fit_jax.data.missing import ALSO_NAMES, MISSING
 from fit_jax.data.splits import Rule, Split, hold_out
 from sweep_jax.blocks import per_row
 
@@ -18,7 +18,7 @@ SPLITS = {
     **dict.fromkeys(["valid", "validation", "val", "dev"], "valid"),
     **dict.fromkeys(["test", "testing"], "test"),
 }
-_MISSING = ("", "nan", "<na>", "n/a", "?")
+_NO_LABEL = MISSING - ALSO_NAMES
 _FEW_CLASSES = 10
 _HELD_OUT = 0.15
 
@@ -65,7 +65,7 @@ def _merged(flag: str, name: str, text: pd.Series) -> pd.Series:
     """Makes "Cat" and "cat" one class, under its first spelling."""
     merged = text.groupby(text.str.casefold()).transform("first")
     if pairs := sorted(set(zip(merged[merged != text], text[merged != text], strict=True))):
-        found = listed([f"'{kept}' and '{other}'" for kept, other in pairs], "; ", 5)
+        found = listed([f"'{kept}' and '{other}'" for kept, other in pairs], "; ", most=5)
         message = (
             f"--{flag}: '{name}' has classes that differ only in letter case, and count as one: {found}."
         )
@@ -80,7 +80,7 @@ def _complete(flag: str, name: str, array: np.ndarray, match_case: bool) -> np.n
         raise UserError(f"--{flag}: '{name}' holds {values.dtype} values. It needs numbers or text.")
     if values.dtype.kind == "U":
         text = pd.Series(values).str.strip()
-        missing = text.str.casefold().isin(_MISSING).to_numpy()
+        missing = text.str.casefold().isin(_NO_LABEL).to_numpy()
         values = (text if match_case else _merged(flag, name, text)).to_numpy(object).astype(str)
     else:
         missing = ~np.isfinite(values)
@@ -104,7 +104,7 @@ def partial_classes(
     """As `classes`, but a missing label, or one that is spelled as `unlabelled`, gets the number −1."""
     values = _column(flag, name, array)
     text = pd.Series(values.astype(str)).str.strip().str.casefold().str.removesuffix(".0")
-    known = ~text.isin([*_MISSING, unlabelled.strip().casefold()]).to_numpy()
+    known = ~text.isin([*_NO_LABEL, unlabelled.strip().casefold()]).to_numpy()
     numbers, names = np.full(len(values), -1, np.int32), list[str]()
     if known.any():
         numbers[known], names = classes(flag, name, values[known], match_case)

@@ -6,7 +6,7 @@ import re
 import numpy as np
 import pandas as pd
 
-MISSING = frozenset({"", "nan", "na", "n/a", "#n/a", "<na>", "null", "?"})
+from fit_jax.data.missing import MISSING
 
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 _PLAIN = re.compile(r"[0-9.eE+-]*")

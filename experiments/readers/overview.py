@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from experiments.harness.errors import listed
 from experiments.harness.study import Table
-from experiments.readers.faults import listed
 from fit_jax.data.dataset import Dataset
 from fit_jax.data.review import column_kinds
 

@@ -5,9 +5,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from experiments.harness.errors import UserError
+from experiments.harness.errors import UserError, UserFaults, listed
 from experiments.readers import tables
-from experiments.readers.faults import Faults, listed
 from experiments.readers.image_folder import ImageFolder
 from experiments.readers.images import is_image
 from experiments.readers.joined_tables import JoinedTables
@@ -105,10 +104,10 @@ def _holds_images(path: Path, files: Mapping[Path, int], wanted: Wanted) -> bool
 
 
 def _tables(paths: Sequence[Path], wanted: Wanted) -> list[Table]:
-    faults, found = Faults(), []
+    faults, found = UserFaults(), []
     expected = [*wanted.reserved, *wanted.known_columns]
     for path in paths:
-        with faults.noting():
+        with faults.noted():
             if not _is_archive(path):
                 found.append(tables.read_table(path, expected, wanted.encoding))
                 continue

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from experiments.readers.faults import Faults
+from experiments.harness.errors import UserFaults
 from experiments.readers.source import Wanted
 from experiments.readers.table import Table
 from fit_jax.data.columns import key
@@ -60,11 +60,11 @@ def joined(tables: Sequence[Table], wanted: Wanted) -> tuple[np.ndarray, list[np
 
     Samples are in the order of the table that has the first label, or else as they first appear.
     """
-    faults, indexes = Faults(), []
+    faults, indexes = UserFaults(), []
     spellings: dict[str, set[str]] = {}
     columns = _columns(tables, wanted)
     for table, column in zip(tables, columns, strict=True):
-        with faults.noting():
+        with faults.noted():
             indexes.append(ids := pd.Index(table.text(column), object))
             table.refuse({column: ids.duplicated()}, "is there twice", "Give each sample one row")
             plain = [re.sub(r"^0+(?=.)|\.0$", "", key(id_)) for id_ in ids]
@@ -78,7 +78,7 @@ def joined(tables: Sequence[Table], wanted: Wanted) -> tuple[np.ndarray, list[np
     ]
     samples = pd.Index(pd.unique(np.concatenate(labelled[:1] or indexes)), object)
     for table, column, ids in zip(tables, columns, indexes, strict=True):
-        with faults.noting():
+        with faults.noted():
             table.refuse({column: ~ids.isin(samples)}, "has no label", "Add one, or remove the row")
     faults.refuse()
     return samples.to_numpy(str), [ids.get_indexer(samples) for ids in indexes]

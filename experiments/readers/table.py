@@ -10,12 +10,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from experiments.harness.errors import UserError, choices
+from experiments.harness.errors import UserError, UserFaults, choices, listed
 from experiments.readers import numerals
-from experiments.readers.faults import Faults, listed
 from fit_jax.data.columns import key
+from fit_jax.data.missing import ALSO_NAMES, MISSING
 
-_ALSO_NAMES = ("na", "null")  # These mark a missing value, but are also North America and a kind of allele.
 _MAX_CHARACTERS = 40
 
 
@@ -72,11 +71,11 @@ class Table:
     def text(self, name: str) -> np.ndarray:
         """Returns a column in which no cell may be missing."""
         codes, distinct = pd.factorize(self.cells(name))
-        missing = np.array([cell.casefold() in numerals.MISSING for cell in distinct])
+        missing = np.array([cell.casefold() in MISSING for cell in distinct])
         if missing.any() and not all(np.isfinite(numerals.parsed(distinct[~missing]))):
-            missing &= [cell.casefold() not in _ALSO_NAMES for cell in distinct]
+            missing &= [cell.casefold() not in ALSO_NAMES for cell in distinct]
         self.refuse({name: missing[codes]}, "is missing", "Fill it, or remove the row")
-        for cell in (cell for cell in distinct if cell.casefold() in _ALSO_NAMES):
+        for cell in (cell for cell in distinct if cell.casefold() in ALSO_NAMES):
             warnings.warn(
                 f"'{cell}' in column '{name}' of {self.path} is taken as a name. If it marks a missing "
                 "value, remove those rows.",
@@ -128,7 +127,10 @@ class Table:
                 more = f" (the first of {count:,})" if count > 1 else ""
                 where = f"row {self.lines[rows.argmax()]}, column '{name}'"
                 cells.append(f"{where}: {cell[:_MAX_CHARACTERS]!r} {problem}{more}")
-        Faults(*self.damage, *([f"{self.path}, {listed(cells, '; ')}. {cure}."] if cells else [])).refuse()
+        faults = UserFaults(self.damage)
+        if cells:
+            faults.append(f"{self.path}, {listed(cells, '; ')}. {cure}.")
+        faults.refuse()
 
     def _doubtful(self, columns: Mapping[str, np.ndarray]) -> Iterable[tuple[str, np.ndarray]]:
         """Marks cells such as 1,250 and 1.250 whose mark may separate thousands.

@@ -11,7 +11,7 @@ from xml.etree.ElementTree import ParseError
 import numpy as np
 import pandas as pd
 
-from experiments.readers.faults import listed
+from experiments.harness.errors import listed
 from experiments.readers.header import outline
 from experiments.readers.paths import check_size, check_table, reading
 from experiments.readers.table import Table

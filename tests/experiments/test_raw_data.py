@@ -76,7 +76,14 @@ def test_one_message_names_every_fault(shell):
         *("row 3, column 'a_1'", "row 4, column 'a_2'", "row 5, column 'b_1'", "row 6, column 'label'"),
         *("row 11 has 2 columns", "no columns 'c'"),
     )
+    assert shell.err.count("row 11 has 2 columns") == 1
     assert not Path("run").exists()
+
+
+@pytest.mark.parametrize("word", ["", "NaN", "n/a", "#N/A", "<NA>", "?"])
+def test_a_word_for_a_missing_value_is_no_class_in_an_array(word, shell):
+    np.savez("d.npz", a=RNG.normal(size=(40, 2)), label=["x", "y"] * 19 + [word] * 2)
+    shell.refused(f"{MRLNS} --data=d.npz --modalities=a", "a missing label in 2 of 40 rows")
 
 
 def test_a_fault_that_the_encoding_finds_is_named_by_its_line_in_the_file(shell):

@@ -297,7 +297,7 @@ def test_labels_may_be_a_part_of_a_column(part, expected):
 
 
 def test_rows_are_named_by_their_line_past_cells_of_several_lines():
-    with pytest.raises(UserError, match=r"row 6 has 2 columns.*row 5, column 'a': 'x'"):
+    with pytest.raises(UserError, match=r"row 6 has 2 columns.*\n.*row 5, column 'a': 'x'"):
         values(opened('a,note,label\n1,"two\nlines",p\n\nx,,p\n3,cut\n'), "a")
     with pytest.raises(UserError, match='row 3: a " opens'):
         opened('a,label\n1,p\n2,"q\n3,p\n')

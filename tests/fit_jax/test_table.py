@@ -175,6 +175,17 @@ def test_paths_are_read_as_images(tmp_path):
         data.encodings[0].apply(pd.DataFrame({"photo": ["no.png"]}))
 
 
+def test_paths_warn_of_mixed_depths_and_of_pages_that_are_not_read(tmp_path):
+    shallow, deep = (Image.fromarray(np.full((4, 4), 200, kind)) for kind in (np.uint8, np.uint16))
+    shallow.save(tmp_path / "8.png")
+    deep.save(tmp_path / "16.png")
+    shallow.save(tmp_path / "moving.gif", save_all=True, append_images=[Image.new("L", (4, 4))])
+    with pytest.warns(UserWarning, match="1 images have 8 bits and 1 have more"):
+        fitted({"photo": [str(tmp_path / "8.png"), str(tmp_path / "16.png")]})
+    with pytest.warns(UserWarning, match=r"such as .*moving\.gif, have several pages or frames"):
+        fitted({"photo": [str(tmp_path / "8.png"), str(tmp_path / "moving.gif")]})
+
+
 def test_ids_and_columns_that_give_the_label_away_are_named():
     rng = np.random.default_rng(0)
     y = rng.integers(0, 3, 300)

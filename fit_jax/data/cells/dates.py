@@ -11,7 +11,7 @@ import pandas as pd
 from pandas.tseries.api import guess_datetime_format
 
 from fit_jax.data.cells.base import Column, by_cell, refuse_cells, spelled
-from fit_jax.data.cells.numbers import BLANKS
+from fit_jax.data.missing import BLANKS
 
 _ISO = "ISO8601"
 _PERIODS = 365.2425, 7.0, 1.0  # in days

@@ -7,9 +7,10 @@ import pandas as pd
 
 from fit_jax.data.cells.base import refuse_cells, spelled
 from fit_jax.data.cells.dates import LOOKS_LIKE_A_DATE
-from fit_jax.data.cells.numbers import BLANKS, TRUTHS, is_real, parsed
+from fit_jax.data.cells.numbers import TRUTHS, is_real, parsed
 from fit_jax.data.cells.pictures import PATH
 from fit_jax.data.cells.text import WORD
+from fit_jax.data.missing import BLANKS
 
 _SAMPLE = 2000  # distinct cells
 _NEARLY_ALL = 0.9

@@ -5,8 +5,8 @@ import pandas as pd
 
 from fit_jax.data.cells.base import Column, by_cell, refuse_cells, spelled
 from fit_jax.data.faults import Faults
+from fit_jax.data.missing import BLANKS
 
-BLANKS = ("nan", "na", "n/a", "#n/a", "<na>", "nat", "null", "none", "?", "-", ".")  # among numbers or dates
 TRUTHS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 
 
