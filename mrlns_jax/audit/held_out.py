@@ -37,7 +37,10 @@ class Fold(NamedTuple):
         """Predicts the test rows from the named modalities. A row with none gets the constant."""
         views, outputs = self.views | (replaced or {}), np.tile(self.constant, (len(self.test), 1))
         if names and len(rows := np.flatnonzero(viewing.present(views, names))):
-            outputs[rows] = self.model(viewing.rows_of(views, rows), tuple(names))
+            with warnings.catch_warnings():
+                # A rare level may lie only in this fold, which is no fault of the user's data.
+                warnings.filterwarnings("ignore", "Column .* has levels that training had not")
+                outputs[rows] = self.model(viewing.rows_of(views, rows), tuple(names))
         return outputs
 
 

@@ -168,6 +168,14 @@ def test_mistakes_are_named(estimator, more, words):
         audit_modalities(estimator, *planted("noise"), **more)
 
 
+@pytest.mark.filterwarnings("error")
+def test_a_level_that_lies_in_one_fold_draws_no_warning():
+    y = np.arange(60) % 2
+    X = pd.DataFrame({"town": ["rare", *np.repeat(["a", "b"], [29, 30])], "x": y + np.linspace(0, 2, 60)})
+    table = audit_modalities(MRLNSClassifier("linear"), X, y, modalities={"town": ["town"], "x": ["x"]})
+    assert list(table.index) == ["town", "x"]
+
+
 def test_a_features_importance_is_twice_its_share_of_the_variance():
     """Exchanging x adds an error of variance 2·slope². `b` is a noisy copy of `a`'s first feature."""
     rng = np.random.default_rng(0)
