@@ -54,17 +54,21 @@ def test_an_mrlns_estimator_and_the_binary_predict_the_same(kind, method, labels
 @pytest.mark.parametrize("method", ["nested_vae_plus", "linear", "pca"])
 @pytest.mark.filterwarnings("ignore:These have no effect")
 def test_the_nested_vae_estimator_and_the_binary_give_the_same_codes(method, shell):
+    """The code is narrower than the six inputs, since whitening a wider one magnifies rounding errors."""
     x, site, part = VIEWS["a"].reshape(150, -1), np.arange(150) % 2, PART.copy()
     train, valid = hold_out(np.arange(120), LABEL, 0.2)
     part[valid] = "valid"
     np.savez("d.npz", x=x, kind=LABEL, site=site, part=part)
     shell(
         "nested-vae --experiment=custom --data=d.npz --group=kind --domain=site --split=part --seeds=1 "
-        f"--methods={method} --epochs=3 --hidden=8"
+        f"--methods={method} --epochs=3 --hidden=8 --plus_latent=4"
     )("nested-vae --mode=predict --data=d.npz --output=out.csv")
-    model = NestedVAE(method, epochs=3, hidden=(8,), random_state=0).fit(x[train], LABEL[train], site[train])
+    model = NestedVAE(method, epochs=3, hidden=(8,), settings={"plus_latent": 4}, random_state=0)
+    model.fit(x[train], LABEL[train], site[train])
     np.testing.assert_allclose(pd.read_csv("out.csv", index_col="id"), model.transform(x), atol=1e-4)
     assert NestedVAE.load(f"run/models/{method}.npz").threshold_ == pytest.approx(model.threshold_, abs=1e-4)
+    if method == "nested_vae_plus":  # The code must hold the network's output, and not only its twin's.
+        assert model._fitted.weights[1]["read_out"]["map"][:4].any()
 
 
 @pytest.mark.parametrize(
