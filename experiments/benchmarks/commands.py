@@ -90,22 +90,27 @@ def _dmd() -> Iterator[str]:
 
 
 def _growth() -> Iterator[str]:
-    commands = "mrlns --modalities=x --methods=mrlns", "nested-vae --group=label --methods=nested_vae_plus"
-    for command in commands:
-        for rows, seeds in ((10_000, 2), (100_000, 2), (10_000, 20)):
+    sizes, mrlns = [(10_000, 2), (100_000, 2), (10_000, 20)], "mrlns --modalities=x --methods=mrlns"
+    commands = {
+        f"{mrlns} --nocontrols": sizes,
+        mrlns: sizes[:2],
+        "nested-vae --group=label --methods=nested_vae_plus": sizes,
+    }
+    for command, own_sizes in commands.items():
+        for rows, seeds in own_sizes:
             _write(files.write_rows, "rows.npz", rows, 64)
             flags = f"--experiment=custom --data=rows.npz --epochs=10 --seeds={seeds}"
             with tempfile.TemporaryDirectory() as folder:
                 os.environ["XDG_CACHE_HOME"] = folder
                 cost = measured(binary(f"{command} {flags} --workdir={folder}/run"))
-            yield f"{command.split()[0]}, {rows:,} rows, {seeds} runs: {cost}"
+            yield f"{command}, {rows:,} rows, {seeds} runs: {cost}"
 
 
 def _probes() -> Iterator[str]:
     measured(["-m", "cProfile", "-o", "profile", *binary("nested-vae --experiment=rotated_mnist")])
     profile = pstats.Stats("profile").get_stats_profile()
-    shares = {name: profile.func_profiles[name].cumtime / profile.total_tt for name in ("forest", "umap")}
-    yield f"{profile.total_tt:.0f} s, of which forests {shares['forest']:.0%} and UMAP {shares['umap']:.0%}"
+    share = profile.func_profiles["forest"].cumtime / profile.total_tt
+    yield f"{profile.total_tt:.0f} s, of which the probes' forests take {share:.0%}"
 
 
 def _dcor() -> Iterator[str]:
