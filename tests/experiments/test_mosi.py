@@ -46,7 +46,7 @@ def test_every_model_beats_the_constant_under_its_own_recipe(folder, flags, scor
 def test_fine_tuned_bert_comes_near_the_published_figures(scores):
     bert = "--modalities=raw_text,audio --fine_tune_layers=8 --bert_learning_rate=0.00005"
     training = "--batch_size=16 --learning_rate=0.001 --average=50 --epochs=3 --runs_at_once=1"
-    found = scores(f"{RUN} --methods=net,mrlns --seeds=2 {bert} {training}", "bert")
+    found = scores(f"{RUN} --methods=net,mrlns --seeds=3 {bert} {training}", "bert")
     assert (found.acc2 >= 0.82).all(), found.acc2
     assert (found.mae <= 0.80).all(), found.mae
 
