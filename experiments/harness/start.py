@@ -1,5 +1,6 @@
 """What a console script does before the seconds that its imports take."""
 
+import os
 import pkgutil
 import sys
 
@@ -10,6 +11,8 @@ def start(name: str, binary: str) -> int:
         word.lstrip("-") in ("h", "help", "helpfull", "helpshort") for word in sys.argv
     ):
         print(f"{name}: starting", flush=True)
+    # pandas keeps text in Arrow, whose own allocator reserves 1 GB at once. That counts against `ulimit`.
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     from experiments.harness import driver
 
     return driver.main(pkgutil.resolve_name(binary))

@@ -207,10 +207,12 @@ def test_what_cannot_fit_under_a_memory_cap_is_refused_before_it_is_allocated(ca
 
 
 @pytest.mark.slow
-def test_data_larger_than_a_memory_cap_streams_from_disk(start, shell):
-    write_large("large.npz", 50_000, 10_000, zipfile.ZIP_STORED)
-    assert os.path.getsize("large.npz") > 1.3 * CAP
-    process = start(f"{CUSTOM} --data=large.npz --epochs=1", memory_bytes=CAP)
+@pytest.mark.parametrize(("cap", "rows"), [(CAP, 50_000), (1_800_000_000, 60_000)])
+def test_data_larger_than_a_memory_cap_streams_from_disk(cap, rows, start, shell):
+    """The higher cap leaves room for Arrow's allocator to reserve 1 GB, and then too little for training."""
+    write_large("large.npz", rows, 10_000, zipfile.ZIP_STORED)
+    assert os.path.getsize("large.npz") > 1.3 * cap
+    process = start(f"{CUSTOM} --data=large.npz --epochs=1", memory_bytes=cap)
     assert process.status() == 0, process.text
     assert shell.means()["net", "accuracy"] == 1
     Path("large.npz").unlink()

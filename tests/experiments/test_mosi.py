@@ -1,4 +1,4 @@
-"""The figures of docs/sentiment.md, from its commands. Together they take over an hour.
+"""The figures of docs/sentiment.md, from its commands. Together they take about three hours.
 
 To let an interrupted check resume, name a folder in MRLNS_NESTED_VAE_RUNS. Empty it when the code changes.
 """
