@@ -138,7 +138,8 @@ class Estimator(TransformerMixin, BaseEstimator):
         It warns of the parameters in `idle`, and of any `changed` setting that has no effect on the method.
         """
         trials = [trial._replace(traced=trial.model.numbers() | dict(trial.traced)) for trial in trials]
-        plan, first = Plan(trials, shard=self.shard), trials[0]
+        plan = Plan(trials, shard=self.shard)
+        first = plan.trials[0]
         idle = [*idle, *(name for name in changed if not first.applies(name))]
         if idle:
             warnings.warn(f"These have no effect on {self.method} here: {', '.join(idle)}.", stacklevel=3)

@@ -64,8 +64,9 @@ class Fitted:
     def load(cls, path: str | Path, family: Family, **own_code: Any) -> "Fitted":
         """Reads a model file. `own_code` holds the networks of the user's own, which no file can hold."""
         version, saved, weights = read_model(path, family.name)
-        if version == 1:
-            saved, weights = family.migrate(saved, weights)
+        for step in sorted(family.migrations):
+            if step >= version:
+                saved, weights = family.migrations[step](saved, weights)
         needed = {saved["method"], *(encoding["kind"] for encoding in saved["encodings"])}
         if lacking := needed - family.models.keys() - kinds.KINDS.keys():
             raise CheckpointError(f"{path} needs '{lacking.pop()}'. Upgrade this package to read it.")

@@ -18,13 +18,17 @@ Epochs = Annotated[int, "The most epochs to train. A run folder takes a higher n
 
 
 class Trial(NamedTuple):
-    """One model to fit, under one seed. Trials that differ only in `traced` settings train side by side."""
+    """One model to fit, under one seed. Trials that differ only in `traced` settings train side by side.
+
+    A `Plan` fills in `prepared`, with what the model's `prepare` returns.
+    """
 
     name: str
     seed: int
     model: "Model"
     data: Dataset
     traced: Mapping[str, float] = {}
+    prepared: Any = None
 
     def applies(self, setting: str) -> bool:
         """Returns whether a setting has an effect on this trial."""
@@ -43,6 +47,9 @@ class Model(Configurable, ABC):
     """
 
     seeded = True  # whether the seed changes what it learns
+    # Raise this whenever the same data and settings would give another model. A run folder that records
+    # another revision still opens and predicts, but is not trained further.
+    revision = 1
 
     def __init__(self, name: str, config: Mapping[str, Any], problem: Any) -> None:
         super().__init__(config)
@@ -79,6 +86,9 @@ class Model(Configurable, ABC):
     def check(self, data: Dataset) -> None:
         """Raises `ValueError` or `MemoryError` if the method cannot be fitted to the data."""
 
+    def prepare(self, trial: Trial) -> Any:
+        """Returns what `runs`, `sweep_arguments` and `fit` all need of the data. It is called once a trial."""
+
     def runs(self, trial: Trial) -> list[Run]:
         """Returns the runs that the engine trains for a trial. A closed-form method has none."""
         return []
@@ -87,8 +97,11 @@ class Model(Configurable, ABC):
         """Returns the pure functions that the engine trains, for a run's settings."""
         raise NotImplementedError
 
-    def sweep_arguments(self, data: Dataset) -> dict[str, Any]:
-        """Returns the `Sweep`'s `data`, `epochs` and so on, and its `build` if that is not `method`."""
+    def sweep_arguments(self, trial: Trial) -> dict[str, Any]:
+        """Returns the `Sweep`'s `data`, `epochs` and so on, and its `build` if that is not `method`.
+
+        `trial` is the first of those that train side by side.
+        """
         raise NotImplementedError
 
     def static_problem(self) -> Hashable:
@@ -116,14 +129,14 @@ class Family:
         name: What its model files are marked with.
         models: Each method's class.
         problem: The class of its problems, which has `described` and `restored` for model files.
-        migrate: Converts the description and the weights of a model file from format 1.
+        migrations: By format, what converts a model file's description and weights to the next format.
         choices: For each setting that names an entry of a table, that table.
     """
 
     name: str
     models: Mapping[str, type[Model]]
     problem: Any
-    migrate: Callable[[dict[str, Any], Weights], tuple[dict[str, Any], Weights]]
+    migrations: Mapping[int, Callable[[dict[str, Any], Weights], tuple[dict[str, Any], Weights]]]
     choices: Mapping[str, Iterable[str]] = field(default_factory=dict)
 
     def create(self, method: str, config: Mapping[str, Any], problem: Any) -> Model:

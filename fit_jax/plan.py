@@ -26,17 +26,18 @@ class Plan:
     """Checks trials, and sorts their runs into sweeps. `placement` holds arguments for every `Sweep`."""
 
     def __init__(self, trials: Sequence[Trial], **placement: Any) -> None:
-        self._trials, self._runs, together = trials, {}, defaultdict(list)
-        for trial in trials:
+        self.trials = [trial._replace(prepared=trial.model.prepare(trial)) for trial in trials]
+        self._runs, together = {}, defaultdict(list)
+        for trial in self.trials:
             self._runs[trial.name] = trial.model.runs(trial)
             together[trial.model.key(trial.traced), id(trial.data.inputs)].append(trial)
         self._sweeps = []
         for members in together.values():
-            _, _, model, data, traced = members[0]
+            _, _, model, data, traced, _ = members[0]
             model.check(data)
             if runs := [run for trial in members for run in self._runs[trial.name]]:
                 build = _Build(model, model.program_key(traced))
-                arguments: Any = {"build": build} | model.sweep_arguments(data) | placement
+                arguments: Any = {"build": build} | model.sweep_arguments(members[0]) | placement
                 self._sweeps.append((Sweep(**arguments), runs))
 
     def check_memory(self) -> None:
@@ -62,9 +63,9 @@ class Plan:
         # Closed-form trials that agree in all that matters are fitted once.
         keys = [
             t.name if self._runs[t.name] else (t.model, id(t.data), t.seed if t.model.seeded else None)
-            for t in self._trials
+            for t in self.trials
         ]
-        for key, trial in dict(zip(keys, self._trials, strict=True)).items():
+        for key, trial in dict(zip(keys, self.trials, strict=True)).items():
             own = [results[run.name] for run in self._runs[trial.name]]
             weights = ({}, {}) if any(result.failure for result in own) else trial.model.fit(trial, own)
             found[key] = Fitted(trial.model, weights, trial.data.encodings, trial.data.layouts, own)

@@ -9,11 +9,11 @@ import numpy as np
 from flax import traverse_util
 
 from fit_jax.model import Weights
+from fit_jax.npz import DAMAGE, npz_array, npz_names
 from sweep_jax import CheckpointError
 from sweep_jax.files import replacing
-from sweep_jax.npz import DAMAGE, npz_array, npz_names
 
-_FORMAT = 2
+_FORMAT = 3
 _DESCRIPTION = "description.json"
 
 

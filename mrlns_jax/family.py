@@ -20,7 +20,7 @@ MODELS: dict[str, type[Predictor]] = {
     **dict.fromkeys([*METHODS, *BASELINES], Neural),
     **CONTROLS,
 }
-FAMILY = Family("MRLNS", MODELS, Problem, migrated, {"backbone": BACKBONES})
+FAMILY = Family("MRLNS", MODELS, Problem, {1: migrated}, {"backbone": BACKBONES})
 
 
 def grid_kind(method: str, config: Mapping[str, Any]) -> str:

@@ -21,7 +21,7 @@ def subsample(rows: np.ndarray, most: int, seed: int = 0) -> np.ndarray:
 
 def fit_components(x: np.ndarray, rows: np.ndarray, count: int) -> Tree:
     """Fits a PCA with up to `count` axes. It samples the rows, to bound the memory."""
-    from sklearn.utils.extmath import randomized_svd  # --help should not wait for it.
+    from sklearn.utils.extmath import randomized_svd
 
     flat = _flat(x[subsample(rows, max(_MAX_VALUES // x[:1].size, _MIN_ROWS))]).astype(float)
     mean = flat.mean(axis=0)

@@ -36,7 +36,7 @@ class HeldOut(NamedTuple):
         For standard Gaussian coordinates, that makes the squared distance the evidence against a pair. The
         coordinates come in falling order of ρ, and the scales are smoothed to fall too.
         """
-        from sklearn.isotonic import isotonic_regression  # --help should not wait for it.
+        from sklearn.isotonic import isotonic_regression
 
         within, total = np.square(np.subtract(*codes[self.pairs])).mean(axis=0) / 2, codes.var(axis=0)
         rho = isotonic_regression((total - within) / (total + 1e-12), increasing=False)

@@ -31,4 +31,4 @@ MODELS: dict[str, type[Coder]] = {
     "linear": Linear,
     "pca": PrincipalComponents,
 }
-FAMILY = Family("NestedVAE", MODELS, Problem, migrated)
+FAMILY = Family("NestedVAE", MODELS, Problem, {1: migrated})

@@ -166,7 +166,8 @@ class Network(Coder):
         shape = steps or self.steps // self.epochs, self.batch_size
         return lambda epoch: data.pairs[np.resize(order(epoch), shape)].swapaxes(1, 2)
 
-    def sweep_arguments(self, data: Dataset) -> dict[str, Any]:
+    def sweep_arguments(self, trial: Trial) -> dict[str, Any]:
+        data = trial.data
         arrays = {"x": data.values[0], "group": data.groups.astype(np.int32)}
         return {"data": arrays, "epochs": self.epochs, "precision": self.precision, "upgrade": upgraded}
 

@@ -42,7 +42,7 @@ class _Matches(NamedTuple):
 
 
 def _matches(z: np.ndarray, domains: np.ndarray) -> _Matches:
-    from sklearn.neighbors import NearestNeighbors  # --help should not wait for it.
+    from sklearn.neighbors import NearestNeighbors
     from sklearn.preprocessing import normalize
 
     z, links = normalize(z - z.mean(axis=0)).astype(np.float32), []

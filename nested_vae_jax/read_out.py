@@ -25,7 +25,7 @@ def _spread(codes: np.ndarray) -> float:
 
 def _keeps_domain(network: np.ndarray, twin: np.ndarray, domains: np.ndarray) -> bool:
     """Returns whether adding the twin's code helps a random forest to predict the domain."""
-    from nested_vae_jax.scores import probed  # --help should not wait for scikit-learn.
+    from nested_vae_jax.scores import probed
 
     if np.bincount(domains).max() < 2:
         return True  # Nothing can be cross-validated, so nothing speaks for the twin.

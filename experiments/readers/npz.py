@@ -9,7 +9,7 @@ import numpy as np
 from experiments.harness.errors import UserError, choices
 from experiments.readers.paths import reading
 from experiments.readers.source import Features, Source
-from sweep_jax.npz import OBJECTS, npz_array, npz_names
+from fit_jax.npz import OBJECTS, npz_array, npz_names
 
 
 def array_names(path: Path) -> list[str]:

@@ -10,8 +10,8 @@ from experiments.harness.errors import UserError
 from experiments.readers.npz import array_names, checked
 from experiments.readers.paths import reading
 from experiments.readers.source import Features, Layout, Source, Wanted
+from fit_jax.npz import npz_array
 from sweep_jax import memory
-from sweep_jax.npz import npz_array
 
 _BYTES_PER_LINE = 16  # of a sparse matrix's rows and columns, even where they are empty
 

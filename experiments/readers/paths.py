@@ -13,8 +13,8 @@ from pathlib import Path, PurePath, PurePosixPath
 from typing import Any
 
 from experiments.harness.errors import UserError, first_line
+from fit_jax.npz import DAMAGE, zip_entries
 from sweep_jax import memory
-from sweep_jax.npz import DAMAGE, zip_entries
 
 COMPRESSED: dict[str, Any] = {".gz": gzip, ".bz2": bz2, ".xz": lzma}
 

@@ -15,7 +15,7 @@ from experiments.harness.errors import listed
 from experiments.readers.header import outline
 from experiments.readers.paths import check_size, check_table, reading
 from experiments.readers.table import Table
-from sweep_jax.npz import zip_entries
+from fit_jax.npz import zip_entries
 
 
 def _text(cell: object) -> str:

@@ -49,7 +49,7 @@ class Linear(Predictor):
         memory.require(_BYTES * len(data) * sum(_widths(data)), self.name, "Leave that method out.")
 
     def fit(self, trial: Trial, results: Sequence[Result]) -> Weights:
-        from sklearn.preprocessing import StandardScaler  # --help should not wait for it.
+        from sklearn.preprocessing import StandardScaler
 
         data, target = trial.data, self.problem.target
         x = self.apply(_joined, ({}, {}), data, np.arange(len(data))).astype(np.float64)

@@ -44,7 +44,8 @@ class Plus(CrossValidated):
         runs = self._plan(trial.data, trial.seed).runs
         return [replace(run, name=f"{start}inner_fold={fold}") for fold, run in enumerate(runs, start=1)]
 
-    def sweep_arguments(self, data: Dataset) -> dict[str, Any]:
+    def sweep_arguments(self, trial: Trial) -> dict[str, Any]:
+        data = trial.data
         plan = self._plan(data, 0)
         return {"build": plan.build, "data": plan.data, "epochs": plan.epochs}
 

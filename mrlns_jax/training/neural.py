@@ -139,7 +139,8 @@ class Neural(Predictor):
         target = replace(self.problem.target, span=traced.pop("span", self.problem.target.span))
         return self._built({**self.config, **traced}, target).method(rows=rows)
 
-    def sweep_arguments(self, data: Dataset) -> dict[str, Any]:
+    def sweep_arguments(self, trial: Trial) -> dict[str, Any]:
+        data = trial.data
         steps = [x.values.shape[1] if isinstance(x, Frames) else 1 for x in data.values]
         weights = {} if data.weights is None else {"weight": np.float32(data.weights / data.weights.mean())}
         arguments: dict[str, Any] = {

@@ -27,7 +27,7 @@ class PrincipalComponents(Coder):
         memory.require(_BYTES * values, "pca", "Leave that method out.")
 
     def fit(self, trial: Trial, results: Sequence[Result]) -> Weights:
-        from sklearn.decomposition import PCA  # --help should not wait for it.
+        from sklearn.decomposition import PCA
 
         train = _flat(trial.data.values[0][trial.data.split.train])
         pca = PCA(min(self.latent, *train.shape), random_state=trial.seed).fit(train)

@@ -12,7 +12,7 @@ from PIL import Image
 
 from fit_jax.data import images
 from fit_jax.data.cells.base import Column, refuse_cells, spelled
-from sweep_jax.npz import DAMAGE
+from fit_jax.npz import DAMAGE
 
 PATH = r"(?i).+\.(?:png|jpe?g|jfif|bmp|gif|tiff?|webp|p[bgp]m)"
 SIDE = 64  # the longer side of an input that is one column of images

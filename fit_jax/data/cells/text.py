@@ -21,7 +21,7 @@ _SAMPLE_CHARACTERS = 4_000_000  # The vocabulary comes from this much text, whic
 
 
 def _vectoriser(**options: Any) -> Any:
-    from sklearn.feature_extraction.text import TfidfVectorizer  # --help should not wait for it.
+    from sklearn.feature_extraction.text import TfidfVectorizer
 
     return TfidfVectorizer(token_pattern=_TOKEN, ngram_range=(1, 2), sublinear_tf=True, **options)
 

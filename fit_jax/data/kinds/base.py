@@ -66,7 +66,7 @@ class Encoding(ABC):
 
 def moments(parts: Iterable[np.ndarray]) -> tuple[list[float], list[float]]:
     """Returns each column's mean and deviation (1 if it is constant), or 0 and 1 if it has no value."""
-    from sklearn.preprocessing import StandardScaler  # --help should not wait for it.
+    from sklearn.preprocessing import StandardScaler
 
     scaler = StandardScaler()
     for block in filter(len, parts):
