@@ -1,13 +1,14 @@
 """The base class of the scikit-learn estimators of both methods."""
 
+import functools
 import inspect
 import numbers
 import sys
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, TypeVar, cast
 
 import jax
 import numpy as np
@@ -23,6 +24,22 @@ from fit_jax.settings import with_tuples
 from sweep_jax.config import check_value
 
 _SAVED_ATTRIBUTES = ("n_features_in_", "feature_names_in_", "threshold_")
+_Fit = TypeVar("_Fit", bound=Callable[..., Any])
+
+
+def all_or_nothing(fit: _Fit) -> _Fit:
+    """Makes a `fit` that raises, or is interrupted, leave the estimator as it was."""
+
+    @functools.wraps(fit)
+    def guarded(self: Any, *args: Any, **kwargs: Any) -> Any:
+        before = dict(vars(self))
+        try:
+            return fit(self, *args, **kwargs)
+        except BaseException:
+            self.__dict__ = before
+            raise
+
+    return cast(_Fit, guarded)
 
 
 class Estimator(TransformerMixin, BaseEstimator):

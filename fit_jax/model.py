@@ -47,6 +47,7 @@ class Model(Configurable, ABC):
     """
 
     seeded = True  # whether the seed changes what it learns
+    is_control = False  # A command predicts with a control only if it was asked for nothing else.
     # Raise this whenever the same data and settings would give another model. A run folder that records
     # another revision still opens and predicts, but is not trained further.
     revision = 1
@@ -87,7 +88,7 @@ class Model(Configurable, ABC):
         """Raises `ValueError` or `MemoryError` if the method cannot be fitted to the data."""
 
     def prepare(self, trial: Trial) -> Any:
-        """Returns what `runs`, `sweep_arguments` and `fit` all need of the data. It is called once a trial."""
+        """Returns what `runs`, `sweep_arguments` and `fit` all need of the data, once for each trial."""
 
     def runs(self, trial: Trial) -> list[Run]:
         """Returns the runs that the engine trains for a trial. A closed-form method has none."""

@@ -25,7 +25,7 @@ from mrlns_jax import MRLNSClassifier
 _ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 
 
-class Table(NamedTuple):
+class RawTable(NamedTuple):
     name: str
     x: pd.DataFrame
     labels: pd.Series
@@ -35,23 +35,25 @@ class Table(NamedTuple):
     splits: int = 3
 
 
-def tables(folder: Path) -> Iterator[Table]:
+def tables(folder: Path) -> Iterator[RawTable]:
     reviews, texts = pd.read_csv(folder / "tables/reviews.csv.gz"), ("Title", "Review Text")
     facts = ["Age", "Positive Feedback Count", "Division Name", "Department Name", "Class Name"]
     modalities = {"notes": list(texts), "facts": facts}
-    yield Table("reviews", reviews[[*texts, *facts]], reviews["Recommended IND"], modalities, texts, splits=1)
+    yield RawTable(
+        "reviews", reviews[[*texts, *facts]], reviews["Recommended IND"], modalities, texts, splits=1
+    )
 
     adult = pd.read_csv(folder / "adult/adult.data.gz", header=None).add_prefix("column_").head(6000)
     income, numbers = adult.pop("column_14"), list(adult.select_dtypes("number"))
-    yield Table("adult", adult, income, {"numbers": numbers, "others": list(adult.drop(columns=numbers))})
+    yield RawTable("adult", adult, income, {"numbers": numbers, "others": list(adult.drop(columns=numbers))})
 
     mice = pd.read_csv(folder / "tables/mice.csv.gz", sep=";", decimal=",")
     proteins, mouse = mice.filter(regex="_N$"), mice.MouseID.str.partition("_")[0].to_numpy()
     others = [name for name in proteins if not name.startswith("p")]
-    yield Table("mice", proteins, mice.Genotype, {"phospho": "case:p*", "other": others}, groups=mouse)
+    yield RawTable("mice", proteins, mice.Genotype, {"phospho": "case:p*", "other": others}, groups=mouse)
 
 
-def by_hand(table: Table) -> tuple[pd.DataFrame, GridSearchCV]:
+def by_hand(table: RawTable) -> tuple[pd.DataFrame, GridSearchCV]:
     """Returns the table with its text joined, and a regression whose penalty five folds choose."""
     x = table.x.drop(columns=list(table.texts))
     numbers = list(x.select_dtypes("number"))

@@ -15,7 +15,7 @@ from experiments.harness import flags, summary
 from experiments.harness.folder import RunFolder
 from experiments.harness.outcome import Outcome
 from experiments.harness.plots import loss_curves
-from experiments.harness.study import Picture, Study, Table
+from experiments.harness.study import Picture, ReportTable, Study
 from fit_jax.metric import Metric
 from fit_jax.plots import style
 
@@ -71,14 +71,18 @@ def _plain(text: str) -> str:
     return re.sub(r"[\\`*<>|$&~]|(?<=\])[(:\[]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", " ".join(text.split()))
 
 
-def _titled(table: Table, metrics: Mapping[str, Metric]) -> Table:
+def _titled(table: ReportTable, metrics: Mapping[str, Metric]) -> ReportTable:
     """Returns the table with each metric's title and direction in place of its name."""
     headings = {name: metric.title + _ARROWS[metric.better] for name, metric in metrics.items()}
     return table._replace(cells=table.cells.rename(columns=headings))
 
 
 def _markdown(
-    title: str, alerts: Sequence[str], findings: Sequence[str], notes: Sequence[str], tables: Sequence[Table]
+    title: str,
+    alerts: Sequence[str],
+    findings: Sequence[str],
+    notes: Sequence[str],
+    tables: Sequence[ReportTable],
 ) -> str:
     blocks = [f"# {_plain(title)}", *(f"**Warning:** {_plain(alert)}" for alert in alerts)]
     blocks += [*map(_plain, findings), NOTES_HEADING, *map(_plain, notes)]

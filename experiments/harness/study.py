@@ -76,7 +76,7 @@ class Picture:
     shows_images: bool = False
 
 
-class Table(NamedTuple):
+class ReportTable(NamedTuple):
     title: str
     cells: pd.DataFrame
     caption: str = ""
@@ -135,6 +135,10 @@ class Study(ABC):
     def data(self, case: Case) -> Dataset:
         """Returns the encoded data with the case's split. Cases that share `inputs` train side by side."""
 
+    def final_data(self, case: Case) -> Dataset | None:
+        """Returns the encoded data on which the method is refitted for prediction, or None to keep a run."""
+        return None
+
     @abstractmethod
     def problem(self, case: Case, data: Dataset) -> Any:
         """Returns what a model must know of that data."""
@@ -159,7 +163,7 @@ class Study(ABC):
         """Returns the metrics that span the folds of one seed, from a table of folds by metrics."""
         return {}
 
-    def own_tables(self, results: pd.DataFrame) -> list[Table]:
+    def own_tables(self, results: pd.DataFrame) -> list[ReportTable]:
         """Returns tables of text to follow those that `tables` names."""
         return []
 

@@ -7,7 +7,7 @@ import pandas as pd
 from scipy import stats
 
 from experiments.harness.selection import choices_of
-from experiments.harness.study import Study, Table, setting_name
+from experiments.harness.study import ReportTable, Study, setting_name
 from fit_jax.metric import Metric, number
 
 LEGEND = (
@@ -33,7 +33,7 @@ def paired_interval(differences: np.ndarray) -> tuple[float, float]:
     return differences.mean() - half, differences.mean() + half
 
 
-def tables(study: Study, results: pd.DataFrame) -> list[Table]:
+def tables(study: Study, results: pd.DataFrame) -> list[ReportTable]:
     """For each table that the study names: the figures, their differences, and if pooled each fold's."""
     found = []
     pooled = study.pooled and len(study.folds) > 1
@@ -43,16 +43,18 @@ def tables(study: Study, results: pd.DataFrame) -> list[Table]:
             continue
         main = _by_run(_pooled(study, rows) if pooled else rows, wanted)
         found.append(
-            Table(f"{title}, mean of {len(study.folds)} folds" if pooled else title, _figures(study, main))
+            ReportTable(
+                f"{title}, mean of {len(study.folds)} folds" if pooled else title, _figures(study, main)
+            )
         )
-        found.append(Table(f"{title}: paired differences", _differences(study, main)))
+        found.append(ReportTable(f"{title}: paired differences", _differences(study, main)))
         if pooled:
             per_fold = rows[~rows.setting.isin(map(setting_name, study.settings.grid()))]
-            found.append(Table(f"{title}, by fold", _figures(study, _by_run(per_fold, wanted))))
+            found.append(ReportTable(f"{title}, by fold", _figures(study, _by_run(per_fold, wanted))))
     return [table for table in found if not table.cells.empty]
 
 
-def metrics_table(metrics: Mapping[str, Metric], results: pd.DataFrame) -> list[Table]:
+def metrics_table(metrics: Mapping[str, Metric], results: pd.DataFrame) -> list[ReportTable]:
     """Returns the table that links each title to its name in `results.csv`, its direction and chance."""
     scored = set(results.metric)
     lines = [
@@ -62,7 +64,7 @@ def metrics_table(metrics: Mapping[str, Metric], results: pd.DataFrame) -> list[
         if name in scored and not (name.startswith("valid_") and name.removeprefix("valid_") in scored)
     ]
     caption = "In results.csv, the name of a score on the validation rows starts with valid_."
-    return [Table("What the metrics are", pd.DataFrame(lines), caption)] if lines else []
+    return [ReportTable("What the metrics are", pd.DataFrame(lines), caption)] if lines else []
 
 
 def _pooled(study: Study, rows: pd.DataFrame) -> pd.DataFrame:

@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from experiments.harness.study import Table
+from experiments.harness.study import ReportTable
 from experiments.harness.summary import frame, spread
 from mrlns_jax.audit.ablations import ABLATIONS, COMPONENTS
 
@@ -42,7 +42,7 @@ def mean_ablations(results: pd.DataFrame, names: Sequence[str], metric: str) -> 
     return pd.DataFrame({"all": means[metric], "none": means[f"{metric}_removed_all"], **columns}, names)
 
 
-def tables(results: pd.DataFrame, names: Sequence[str], metric: str, title: str) -> list[Table]:
+def tables(results: pd.DataFrame, names: Sequence[str], metric: str, title: str) -> list[ReportTable]:
     """`metric` is the name of the score in `results.csv`, and `title` is what the reader sees."""
     ablations, complements = [], []
     for (setting, method), rows in results.groupby(["setting", "method"], sort=False):
@@ -64,7 +64,9 @@ def tables(results: pd.DataFrame, names: Sequence[str], metric: str, title: str)
                     | {title: f"{own[f'delta_{key}']:.2f}" for title, key in _DELTAS.items()}
                 )
     found = [
-        Table(f"Each trained model's {title.lower()} without each modality", frame(ablations), _CAPTION),
-        Table("The codes against their complements", frame(complements), _COMPLEMENTS),
+        ReportTable(
+            f"Each trained model's {title.lower()} without each modality", frame(ablations), _CAPTION
+        ),
+        ReportTable("The codes against their complements", frame(complements), _COMPLEMENTS),
     ]
     return [table for table in found if not table.cells.empty]

@@ -12,7 +12,7 @@ import pandas as pd
 from experiments.harness.errors import UserError, as_user_error, choices
 from experiments.harness.record import Record
 from experiments.harness.settings import Settings
-from experiments.harness.study import Case, Table, Trained, fingerprint, setting_name
+from experiments.harness.study import Case, ReportTable, Trained, fingerprint, setting_name
 from experiments.mrlns import verdicts
 from experiments.mrlns.partition import Partition, partition, warn_of_absent_classes
 from experiments.mrlns.scorer import Scorer
@@ -127,7 +127,7 @@ class Custom(ModalityStudy):
             [(case, fitted, self.data(case)) for case, fitted in runs], len(self.folds)
         )
 
-    def own_tables(self, results: pd.DataFrame) -> list[Table]:
+    def own_tables(self, results: pd.DataFrame) -> list[ReportTable]:
         return super().own_tables(results) + columns_table(self._first)
 
     def _prepare(

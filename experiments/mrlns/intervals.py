@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from experiments.harness.study import Table
+from experiments.harness.study import ReportTable
 from experiments.harness.summary import frame
 from fit_jax.metric import Metric, score_text
 from mrlns_jax.audit.intervals import MIN_UNITS, Estimate
@@ -15,7 +15,7 @@ _CAPTION = (
 )
 
 
-def tables(estimates: Mapping[str, Estimate], leader: str, unit: str) -> list[Table]:
+def tables(estimates: Mapping[str, Estimate], leader: str, unit: str) -> list[ReportTable]:
     """Returns each method's scores with their intervals, and the leader's differences from the others."""
     metrics = estimates[leader].by_seed.columns
     own = [{"method": name} | {m: each.cell(m) for m in metrics} for name, each in estimates.items()]
@@ -26,8 +26,8 @@ def tables(estimates: Mapping[str, Estimate], leader: str, unit: str) -> list[Ta
         if name != leader
     ]
     found = [
-        Table("Test rows, with intervals", frame(own), _CAPTION.format(unit=unit)),
-        Table(
+        ReportTable("Test rows, with intervals", frame(own), _CAPTION.format(unit=unit)),
+        ReportTable(
             "Test rows: paired differences, with intervals",
             frame(differences),
             "A tie is an interval that includes zero.",

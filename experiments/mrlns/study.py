@@ -10,7 +10,7 @@ import pandas as pd
 from experiments.harness.conclusion import Candidate, candidates
 from experiments.harness.record import Record
 from experiments.harness.settings import Settings
-from experiments.harness.study import Case, Picture, Study, Table, Trained, setting_name
+from experiments.harness.study import Case, Picture, ReportTable, Study, Trained, setting_name
 from experiments.mrlns import audit, intervals, pictures, titles, verdicts
 from fit_jax.data.dataset import Dataset
 from fit_jax.fitted import Fitted
@@ -127,7 +127,7 @@ class ModalityStudy(Study):
             distinct if len(distinct) == 1 else [f"At {setting}: {text}" for setting, text in found.items()]
         )
 
-    def own_tables(self, results: pd.DataFrame) -> list[Table]:
+    def own_tables(self, results: pd.DataFrame) -> list[ReportTable]:
         name = self.criterion[0]
         found = intervals.tables(self._estimates, self._leader[0].method, self._unit) if self._leader else []
         found += verdicts.tables(self.audits)

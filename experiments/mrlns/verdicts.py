@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from experiments.harness.study import Table
+from experiments.harness.study import ReportTable
 from experiments.harness.summary import frame
 from fit_jax.data.dataset import Dataset
 from mrlns_jax import MRLNSClassifier, MRLNSRegressor, audit_modalities
@@ -62,7 +62,7 @@ def finding(audit: pd.DataFrame | str) -> str:
     return f"By the audit of the modalities, {'; '.join(parts)}."
 
 
-def tables(audits: Mapping[str, pd.DataFrame | str]) -> list[Table]:
+def tables(audits: Mapping[str, pd.DataFrame | str]) -> list[ReportTable]:
     """Returns one table of the audits, which are given by their setting."""
     lines = [
         {"setting": setting, "modality": str(name)}
@@ -76,7 +76,7 @@ def tables(audits: Mapping[str, pd.DataFrame | str]) -> list[Table]:
         for name, row in audit.iterrows()
     ]
     title = "Audit: which modalities are necessary, and which sufficient"
-    return [Table(title, frame(lines), _CAPTION.format(rows=_MAX_ROWS))] if lines else []
+    return [ReportTable(title, frame(lines), _CAPTION.format(rows=_MAX_ROWS))] if lines else []
 
 
 def _cell(value: float, low: float, high: float) -> str:

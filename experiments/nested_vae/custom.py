@@ -12,7 +12,7 @@ from experiments.harness.conclusion import Candidate
 from experiments.harness.errors import UserError, as_user_error, choices
 from experiments.harness.record import Record
 from experiments.harness.settings import Settings
-from experiments.harness.study import Case, Table, fingerprint
+from experiments.harness.study import Case, ReportTable, fingerprint
 from experiments.nested_vae.aims import Aim
 from experiments.nested_vae.settings import CustomOptions
 from experiments.nested_vae.study import Encode, PairStudy, forest
@@ -257,7 +257,7 @@ class Custom(PairStudy):
             )
         return sentences
 
-    def own_tables(self, results: pd.DataFrame) -> list[Table]:
+    def own_tables(self, results: pd.DataFrame) -> list[ReportTable]:
         return columns_table(self.dataset)
 
     def split(self, case: Case) -> tuple[np.ndarray, np.ndarray]:

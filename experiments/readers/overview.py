@@ -11,7 +11,7 @@ import pandas as pd
 from scipy import sparse
 
 from experiments.harness.errors import listed
-from experiments.harness.study import Table
+from experiments.harness.study import ReportTable
 from fit_jax.data.dataset import Dataset
 from fit_jax.data.review import column_kinds
 
@@ -25,7 +25,7 @@ def _shortened(names: Sequence[str]) -> Iterator[str]:
         yield from run if len(run) < 4 else [f"{run[0]} … {run[-1]}"]
 
 
-def columns_table(data: Dataset) -> list[Table]:
+def columns_table(data: Dataset) -> list[ReportTable]:
     """Returns a table of each input's columns by kind, if any input has named columns."""
     layouts = {name: each.layout for name, each in data.inputs.items()}
     if not any(layout.get("columns") for layout in layouts.values()):
@@ -36,7 +36,7 @@ def columns_table(data: Dataset) -> list[Table]:
             columns = [column for column, own in kinds.items() if own == kind]
             names = listed(list(_shortened(columns)), most=_MAX_COLUMNS)
             lines.append({"input": name, "kind": kind, "count": f"{len(columns):,}", "columns": names})
-    return [Table("Columns", pd.DataFrame(lines), "--kinds changes a column's kind.")]
+    return [ReportTable("Columns", pd.DataFrame(lines), "--kinds changes a column's kind.")]
 
 
 def fingerprinted(values: Any) -> list[Any]:
