@@ -21,8 +21,8 @@ _BASELINES = ("tfn", "lmf", "mfn", "graph_mfn", "mfm", "mctn", "raven")
 
 
 def record(manifest: dict[str, Any]) -> dict[str, Any]:
-    """Returns the manifest's `preprocessing`, with the split's rule and the recipes that it left unsaid."""
-    found, config = {"split": "stratified", **manifest["preprocessing"]}, manifest["config"]
+    """Returns the manifest's `preprocessing`, with the recipes that it left unsaid."""
+    found, config = dict(manifest["preprocessing"]), manifest["config"]
     if manifest["binary"] == "mrlns":
         for method in (*mrlns.ON_A_BACKBONE, *_BASELINES, "linear"):
             found[f"recipe of {method}"] = mrlns.recipe(method, config.get("backbone", "mlp"))

@@ -5,21 +5,18 @@ from dataclasses import replace
 from typing import Any
 
 from experiments.harness.errors import as_user_error
-from fit_jax.data import kinds, splits
+from fit_jax.data import kinds
 from fit_jax.data.dataset import Dataset
 
 
 class Record(dict[str, Any]):
-    """The split's rule, the encodings and the recipes, in JSON's types. A new folder's starts empty."""
+    """The encodings and the recipes, in JSON's types. A new folder's starts empty."""
 
     def keep(self, name: str, make: Callable[[], Any]) -> Any:
         """Returns the recorded entry. If there is none yet, `make` gives it."""
         if name not in self:
             self[name] = make()
         return self[name]
-
-    def split_rule(self) -> splits.Rule:
-        return splits.RULES[self.keep("split", lambda: list(splits.RULES)[-1])]
 
     def encoded(self, data: Dataset, entry: str = "modalities") -> Dataset:
         """Encodes the data as recorded, or else by its training rows."""

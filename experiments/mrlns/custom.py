@@ -52,7 +52,7 @@ class Custom(ModalityStudy):
         options = self.options
         given = {"label": options.label, "split": options.split}
         as_labels = [options.label or "label", options.split, options.group]
-        source = open_to_train(options, record, as_labels, options.modalities)
+        source = open_to_train(options, as_labels, options.modalities)
         flags = {"label": "label"} | named(source, given)
         if options.group:  # A format's default group is its class, which only NestedVAE wants.
             flags["group"] = options.group
@@ -72,9 +72,7 @@ class Custom(ModalityStudy):
         with as_user_error("--label: "):
             known = (record.get("label", {}).get("names") or np.unique(labels).tolist()) if classes else []
             truth = Target.of_classes(known).numbers(labels) if classes else labels
-        parts = partition(
-            flags, columns, truth, classes, options.folds, record.split_rule(), options.match_case
-        )
+        parts = partition(flags, columns, truth, classes, options.folds, options.match_case)
         if any(np.ptp(truth[split.train]) == 0 for split in parts.splits):
             raise UserError(
                 f"--label: '{flags['label']}' has a single class in the training rows. Correct --split."

@@ -8,7 +8,7 @@ import numpy as np
 
 from experiments.harness.errors import UserError, as_user_error
 from experiments.readers import labelled
-from fit_jax.data.splits import Rule, Split, by_group, cross_validation, shared_groups
+from fit_jax.data.splits import Split, cross_validation, hold_out, shared_groups
 
 _VALIDATION = 0.15
 
@@ -28,7 +28,6 @@ def partition(
     labels: np.ndarray,
     classes: bool,
     folds: int | None,
-    rule: Rule,
     match_case: bool = False,
 ) -> Partition:
     """`flags` has the names that `--split` and `--group` gave, and `columns` their values."""
@@ -37,13 +36,14 @@ def partition(
     if "group" in flags:
         groups, names = labelled.classes("group", flags["group"], columns["group"], match_case)
         together = f" The rows of each of the {len(names):,} groups in '{flags['group']}' stay together."
-    rule = by_group(rule, groups)
     if folds and "split" in flags:
         raise UserError("--folds makes its own test rows, so it cannot go with --split. Leave one out.")
     if folds:
         with as_user_error("--folds: "):
             outer = cross_validation(labels, classes, groups, folds)
-        splits = [Split(*rule(train, strata, _VALIDATION), test) for train, _, test in outer]
+        splits = [
+            Split(*hold_out(train, strata, _VALIDATION, groups=groups), test) for train, _, test in outer
+        ]
         if not all(len(split.valid) for split in splits):
             raise UserError("--folds: too few rows or groups are left to validate on. Give more of them.")
         note = f"Cross-validated over {folds} folds, of which the first has {splits[0].sizes}."
@@ -52,7 +52,7 @@ def partition(
         raise UserError(
             f"--group: '{flags['group']}' has 2 groups, and it takes 3 to train, validate and test."
         )
-    split, note = labelled.split(flags.get("split", ""), columns.get("split"), strata, rule)
+    split, note = labelled.split(flags.get("split", ""), columns.get("split"), strata, groups)
     if groups is not None and len(shared := shared_groups(split, groups)):
         raise UserError(
             f"--split: '{flags['split']}' divides {len(shared)} of the groups, such as '{names[shared[0]]}'. "

@@ -77,7 +77,7 @@ class Sentiment(ModalityStudy):
             raise UserError("linear cannot train BERT. Name --methods without it, or leave out --fine_tune.")
         clips, bert = _read(options, labelled=True)
         assert clips.labels is not None
-        split, split_note = split_clips(clips, options.split, record.split_rule(), options.encoding)
+        split, split_note = split_clips(clips, options.split, options.encoding)
         self._choose_corpus(clips, np.concatenate(split))
         arrays = [array for x in (clips.tokens or (), *clips.modalities.values()) for array in x]
         source = np.array([bert.digest] if bert else [], "S")

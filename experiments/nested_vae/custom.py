@@ -23,7 +23,7 @@ from experiments.readers.own_data import named
 from experiments.readers.source import Source
 from fit_jax.data.dataset import Dataset
 from fit_jax.data.review import warn_of_suspects
-from fit_jax.data.splits import Split, by_group
+from fit_jax.data.splits import Split
 from fit_jax.fitted import Fitted
 from fit_jax.metric import Metric
 from nested_vae_jax import scores
@@ -80,7 +80,7 @@ class Custom(PairStudy):
         options = self.options
         given = {flag: getattr(options, flag) for flag in ("group", "domain", "split")}
         reserved = [*given.values(), *options.domain.split(",")]
-        source = open_to_train(options, record, list(dict.fromkeys(reserved)), [options.inputs])
+        source = open_to_train(options, list(dict.fromkeys(reserved)), [options.inputs])
         flags = named(source, given)
         if "group" not in flags and "domain" not in flags:
             raise UserError(
@@ -174,10 +174,10 @@ class Custom(PairStudy):
 
     def _split(self, flags: Mapping[str, str], given: np.ndarray | None) -> tuple[Split, str]:
         """Groups that are too small to divide between the parts are held out whole."""
-        name, rule = flags.get("group"), self.record.split_rule()
+        name = flags.get("group")
         if self.group.min() < 0:
             return labelled.split(
-                flags.get("split", ""), given, np.where(self.group < 0, -1 - self.domain, self.group), rule
+                flags.get("split", ""), given, np.where(self.group < 0, -1 - self.domain, self.group)
             )
         if len(self.group_names) == len(self.group):
             raise UserError(
@@ -185,9 +185,7 @@ class Custom(PairStudy):
             )
         whole = not scores.are_classes(self.group)
         strata = np.zeros_like(self.group) if whole else self.group
-        parts, note = labelled.split(
-            flags.get("split", ""), given, strata, by_group(rule, self.group if whole else None)
-        )
+        parts, note = labelled.split(flags.get("split", ""), given, strata, self.group if whole else None)
         if np.ptp(self.group[parts.train]) == 0:
             raise UserError(f"--group: '{name}' has a single class in the training rows. Correct --split.")
         if whole and not all(scores.can_match(self.group[rows]) for rows in parts):

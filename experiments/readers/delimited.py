@@ -14,7 +14,7 @@ from experiments.harness.errors import UserError
 from experiments.readers import numerals
 from experiments.readers.header import outline
 from experiments.readers.paths import reading
-from experiments.readers.table import Table
+from experiments.readers.table import FileTable
 
 _SEPARATORS = "\t;|,"  # On a tie the first wins, since commas also stand in numbers.
 _SAMPLE_LINES = 200
@@ -59,7 +59,7 @@ def _separator(sample: Sequence[str]) -> str:
     return " " if body and spaced else "\t"
 
 
-def read_delimited(path: Path, contents: bytes, encoding: str, expected: Collection[str]) -> Table:
+def read_delimited(path: Path, contents: bytes, encoding: str, expected: Collection[str]) -> FileTable:
     """pandas would pad a short row in silence, so a first pass counts each row's cells."""
     lines = _lines(path, contents, encoding)
     csv.field_size_limit(_MAX_CHARACTERS)
@@ -90,4 +90,4 @@ def read_delimited(path: Path, contents: bytes, encoding: str, expected: Collect
         opened = found.lines[-2] + 1
         raise UserError(f'{path}, row {opened}: a " opens text that never ends. Close it.') from error
     columns = [np.frompyfunc(str.strip, 1, 1)(column) for column in frame.to_numpy().T]
-    return Table(path, found.names, columns, found.lines[found.body], found.damage, separator in ", ")
+    return FileTable(path, found.names, columns, found.lines[found.body], found.damage, separator in ", ")

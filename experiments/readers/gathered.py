@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 
 from experiments.harness.errors import UserError, UserFaults, as_user_error
-from experiments.harness.record import Record
 from experiments.readers import labelled
 from experiments.readers.own_data import open_data
 from experiments.readers.source import Features, Layout, Source
@@ -24,9 +23,7 @@ def _declared(kinds: Sequence[str]) -> dict[str, str]:
     return {name.strip(): kind.strip() for name, _, kind in (text.rpartition("=") for text in kinds)}
 
 
-def open_to_train(options: Any, record: Record, labels: Sequence[str], inputs: Sequence[str]) -> Source:
-    """Opens the data as the run folder first did. It must come before anything else is recorded."""
-    version = record.keep("reading", lambda: 1 if record else 2)
+def open_to_train(options: Any, labels: Sequence[str], inputs: Sequence[str]) -> Source:
     kinds = _declared(options.kinds)
     return open_data(
         *(options.data, options.id, labels, options.image_size),
@@ -35,7 +32,6 @@ def open_to_train(options: Any, record: Record, labels: Sequence[str], inputs: S
         text=[
             name for name, kind in kinds.items() if is_column_kind(kind) and kind not in ("number", "image")
         ],
-        first_reading=version == 1,
     )
 
 
@@ -74,7 +70,7 @@ def gathered(
     return columns, found
 
 
-def as_inputs(features: Sequence[Features], kinds: Sequence[str], grids: str) -> dict[str, Input]:
+def as_inputs(features: Sequence[Features], kinds: Sequence[str], kind_of_3d: str) -> dict[str, Input]:
     """Returns the inputs with their kinds. `kinds` may spell a name in any letter case."""
     layouts, values = {each.name: each.layout for each in features}, {}
     names = [*layouts, *(column for layout in layouts.values() for column in layout.get("columns", ()))]
@@ -84,7 +80,7 @@ def as_inputs(features: Sequence[Features], kinds: Sequence[str], grids: str) ->
         needs_names = "text" not in layout and any(column in declared for column in layout.get("columns", ()))
         values[name] = pd.DataFrame(x, columns=layout["columns"]) if needs_names and x.ndim == 2 else x
     with as_user_error():
-        return inputs_of(values, declared, grids, layouts)
+        return inputs_of(values, declared, kind_of_3d, layouts)
 
 
 def new_rows(options: Any, fitted: Fitted, flag: str) -> tuple[np.ndarray, dict[str, Any]]:

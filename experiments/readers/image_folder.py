@@ -8,16 +8,14 @@ from pathlib import Path, PurePath
 import numpy as np
 
 from experiments.harness.errors import UserError, listed
-from experiments.readers.images import COMMON, is_image, looks_like_image, read_images
+from experiments.readers.images import is_image, looks_like_image, read_images
 from experiments.readers.paths import is_hidden, members
 from experiments.readers.source import Features, Layout, Source, Wanted
 
 _LEVELS = ("folder", "parent", "grandparent")
 
 
-def _images(path: Path, wanted: Wanted) -> Iterator[tuple[PurePath, bytes]]:
-    if wanted.first_reading:
-        return members(path, lambda name: name.casefold().endswith(COMMON))
+def _images(path: Path) -> Iterator[tuple[PurePath, bytes]]:
     found = members(path, lambda name: is_image(name) or "." not in name, links=True)
     return ((file, contents) for file, contents in found if file.suffix or looks_like_image(contents))
 
@@ -36,7 +34,7 @@ class ImageFolder(Source):
     def __init__(self, path: Path, held: Sequence[Path], wanted: Wanted) -> None:
         """`held` lists the files inside `path`, so that those which are not read can be counted."""
         self.where, self._wanted = str(path), wanted
-        files = {file.relative_to(path): (file, contents) for file, contents in _images(path, wanted)}
+        files = {file.relative_to(path): (file, contents) for file, contents in _images(path)}
         self._paths = sorted(inside for inside in files if not is_hidden(inside))
         if any(len(inside.parts) > 1 for inside in self._paths):  # An icon beside the classes is no sample.
             self._paths = [p for p in self._paths if len(p.parts) > 1 or p.suffix.casefold() != ".ico"]

@@ -15,8 +15,6 @@ from experiments.readers.paths import reading
 from experiments.readers.source import Layout, Wanted
 from fit_jax.data.images import Form, formats, is_deep, opened, stretched, usual_shape, warn_of_losses
 
-COMMON = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".pgm", ".ppm")
-
 
 @functools.cache
 def _suffixes() -> tuple[str, ...]:
@@ -85,7 +83,7 @@ def _layout(files: Sequence[tuple[PurePath, bytes]], wanted: Wanted) -> Layout:
         forms.append(Form.of(image))
         filled += [_fills_sixteen_bits(image)] if is_deep(image) else []
     layout = {"image": usual_shape(forms, wanted.image_size)}
-    if 2 * sum(filled) >= len(filled) or wanted.first_reading:
+    if 2 * sum(filled) >= len(filled):
         return layout
     if shallow := len(files) - len(filled):
         warnings.warn(

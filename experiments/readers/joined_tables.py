@@ -12,7 +12,7 @@ from experiments.harness.errors import UserError, choices, listed
 from experiments.readers import numerals, row_ids
 from experiments.readers.images import is_image, read_images
 from experiments.readers.source import Features, Layout, Source, Wanted
-from experiments.readers.table import Table
+from experiments.readers.table import FileTable
 from experiments.readers.tables import stem
 from fit_jax.data.columns import chosen, key, matching
 
@@ -20,7 +20,7 @@ from fit_jax.data.columns import chosen, key, matching
 class JoinedTables(Source):
     typed = False
 
-    def __init__(self, tables: Sequence[Table], wanted: Wanted) -> None:
+    def __init__(self, tables: Sequence[FileTable], wanted: Wanted) -> None:
         self._tables, self._wanted, self._reserved = tables, wanted, set(map(key, wanted.reserved))
         self.where = ", ".join(str(table.path) for table in tables)
         for table in tables:
@@ -46,17 +46,17 @@ class JoinedTables(Source):
         return any(table.has(name) for table in self._tables)
 
     def labels(self, flag: str, name: str) -> np.ndarray:
-        return self._labels(flag, name, Table.values)
+        return self._labels(flag, name, FileTable.values)
 
     def text(self, flag: str, name: str) -> np.ndarray:
-        return self._labels(flag, name, Table.text)
+        return self._labels(flag, name, FileTable.text)
 
     def partial_labels(self, flag: str, name: str) -> np.ndarray:
-        if self.holds(name) and ((cells := self._labels(flag, name, Table.cells)) == "").any():
+        if self.holds(name) and ((cells := self._labels(flag, name, FileTable.cells)) == "").any():
             return cells
         return self.labels_or_part(flag, name)
 
-    def _labels(self, flag: str, name: str, read: Callable[[Table, str], np.ndarray]) -> np.ndarray:
+    def _labels(self, flag: str, name: str, read: Callable[[FileTable, str], np.ndarray]) -> np.ndarray:
         if not self.holds(name):
             raise UserError(f"--{flag}: {self.where} has no column '{name}'. {choices(name, self.names)}")
         labels = pd.Series(None, range(len(self._rows[0])), object)
@@ -106,7 +106,7 @@ class JoinedTables(Source):
         known = layout.get("columns") or matching(self.names, name)
         return not any(table.has(column) for table in self._free(name, known) for column in known)
 
-    def _free(self, title: str, known: Sequence[str]) -> list[Table]:
+    def _free(self, title: str, known: Sequence[str]) -> list[FileTable]:
         """Returns the tables, but for those named after another modality whose columns have such names."""
         others = {
             key(name)
@@ -124,22 +124,22 @@ class JoinedTables(Source):
         title, _, patterns = (name, "", "") if self.holds(name) else name.partition("=")
         return title, patterns
 
-    def _own(self, table: Table, names: Sequence[str], asked: Sequence[str] = ()) -> list[str]:
+    def _own(self, table: FileTable, names: Sequence[str], asked: Sequence[str] = ()) -> list[str]:
         """Leaves out the labels, the ids, and an index that pandas or R saved, unless it is `asked` for."""
         if "" in table.names[1:] and "" in names:
             column = table.names.index("", 1)
             if any(table.columns[column]):
                 raise UserError(f"{table.path}: column {column + 1} has values but no name. Name it.")
-        indexes = [] if self._wanted.first_reading else row_ids.saved_indexes(table)
+        indexes = row_ids.saved_indexes(table)
         left_out = self._reserved | set(map(key, indexes)) - set(map(key, asked))
-        if key(table.plain_names[0]) in self._reserved and not self._wanted.first_reading:
+        if key(table.plain_names[0]) in self._reserved:
             left_out.add(key(table.names[0]))
         return [name for name in dict.fromkeys(names) if name and key(name) not in left_out]
 
-    def _named(self, title: str) -> list[Table]:
+    def _named(self, title: str) -> list[FileTable]:
         return [table for table in self._tables if key(stem(table.path)) == key(title)]
 
-    def _place(self, table: Table) -> int:
+    def _place(self, table: FileTable) -> int:
         return next(place for place, other in enumerate(self._tables) if other is table)
 
     def _known(self, title: str, layout: Layout) -> tuple[int, list[str]]:
@@ -174,19 +174,19 @@ class JoinedTables(Source):
         patterns = self._parsed(name)[1] or self._parsed(name)[0]
         return [patterns] if self.holds(patterns) else patterns.split("+")
 
-    def _chosen(self, table: Table, name: str) -> list[str]:
+    def _chosen(self, table: FileTable, name: str) -> list[str]:
         """Returns the columns of one table that an input's patterns choose."""
         groups = {other: self._terms(other) for other in (*self._wanted.inputs, name)}
         if len(self._tables) > 1:
             groups |= {other: ["*"] for other in groups if key(other) == key(stem(table.path))}
         found = chosen(table.names, groups)[name]
-        if table.plain_names == table.names or self._wanted.first_reading:
+        if table.plain_names == table.names:
             return found
         plain = chosen(table.plain_names, groups)[name]
         return [table.names[0] if each == table.plain_names[0] else each for each in plain] or found
 
     def _images(
-        self, title: str, table: Table, column: str, rows: np.ndarray, known: Layout, own: Layout
+        self, title: str, table: FileTable, column: str, rows: np.ndarray, known: Layout, own: Layout
     ) -> Features:
         paths = [table.path.parent / cell.replace("\\", "/") for cell in table.text(column)]
         absent = np.array([not path.is_file() for path in paths])
@@ -200,7 +200,7 @@ class JoinedTables(Source):
         return Features(title, values, {**own, **layout})
 
 
-def _require_header(table: Table, wanted: Wanted) -> None:
+def _require_header(table: FileTable, wanted: Wanted) -> None:
     """Numbers may be names, as wavelengths are, if a name that the command asks for stands beside them."""
     counted = [name for name in table.names if name.isdecimal()]
     numeric = any(map(numerals.is_fraction, table.names)) or len(set(counted)) < len(counted)
@@ -211,7 +211,7 @@ def _require_header(table: Table, wanted: Wanted) -> None:
         )
 
 
-def _distinct(table: Table, columns: list[str]) -> list[str]:
+def _distinct(table: FileTable, columns: list[str]) -> list[str]:
     counts = Counter(map(key, columns))
     if twins := [name for name in columns if counts[key(name)] > 1]:
         raise UserError(
@@ -221,7 +221,7 @@ def _distinct(table: Table, columns: list[str]) -> list[str]:
     return columns
 
 
-def _holds_images(table: Table, name: str) -> bool:
+def _holds_images(table: FileTable, name: str) -> bool:
     """Returns whether a column has paths of images. A sentence may end in `.png` too."""
     column = table.columns[table.place(name)]
     if not isinstance(column[0], str) or not re.search(r"\.[A-Za-z]", "".join(column)):

@@ -10,7 +10,7 @@ from scipy import sparse
 
 from experiments.harness.errors import UserError, listed
 from fit_jax.data.missing import ALSO_NAMES, MISSING
-from fit_jax.data.splits import Rule, Split, hold_out
+from fit_jax.data.splits import Split, hold_out
 from sweep_jax.blocks import per_row
 
 SPLITS = {
@@ -147,12 +147,12 @@ def _warn_of_the_other_task(name: str, distinct: np.ndarray) -> None:
 
 
 def split(
-    name: str, array: np.ndarray | None, strata: np.ndarray, rule: Rule = hold_out
+    name: str, array: np.ndarray | None, strata: np.ndarray, groups: np.ndarray | None = None
 ) -> tuple[Split, str]:
     """Returns the rows of each part, and a sentence on where they came from. All seeds share them."""
     if array is None:
-        train, test = rule(np.arange(len(strata)), strata, _HELD_OUT)
-        parts = Split(*rule(train, strata, _HELD_OUT / (1 - _HELD_OUT)), test)
+        train, test = hold_out(np.arange(len(strata)), strata, _HELD_OUT, groups=groups)
+        parts = Split(*hold_out(train, strata, _HELD_OUT / (1 - _HELD_OUT), groups=groups), test)
         source = "split at random. If rows share a source, such as a speaker, keep it together with --split"
     else:
         given = pd.Series(_column("split", name, array)).astype(str)
@@ -162,7 +162,7 @@ def split(
         _refuse_rows(unknown, "split", name, problem, "Use 'train', 'valid' and 'test'.")
         parts, source = Split(*(np.flatnonzero(words == part) for part in Split._fields)), f"from '{name}'"
         if not len(parts.valid):
-            parts = Split(*rule(parts.train, strata, _HELD_OUT), parts.test)
+            parts = Split(*hold_out(parts.train, strata, _HELD_OUT, groups=groups), parts.test)
             source += ", which has no validation rows, so these are drawn from its training rows"
     for part, rows in parts._asdict().items():
         if not len(rows):

@@ -15,7 +15,7 @@ from experiments.readers.one_array import OneArray, is_sparse
 from experiments.readers.paths import check_table, existing, listing, members
 from experiments.readers.side_by_side import SideBySide
 from experiments.readers.source import Source, Wanted, whole_of
-from experiments.readers.table import Table
+from experiments.readers.table import FileTable
 from fit_jax.data.columns import key
 
 _EXPECTED = (
@@ -103,7 +103,7 @@ def _holds_images(path: Path, files: Mapping[Path, int], wanted: Wanted) -> bool
     return len(folders - {Path()}) > 1
 
 
-def _tables(paths: Sequence[Path], wanted: Wanted) -> list[Table]:
+def _tables(paths: Sequence[Path], wanted: Wanted) -> list[FileTable]:
     faults, found = UserFaults(), []
     expected = [*wanted.reserved, *wanted.known_columns]
     for path in paths:
@@ -122,7 +122,7 @@ def _tables(paths: Sequence[Path], wanted: Wanted) -> list[Table]:
     return found
 
 
-def _suffice(found: Sequence[Table], wanted: Wanted) -> bool:
+def _suffice(found: Sequence[FileTable], wanted: Wanted) -> bool:
     """Returns whether the tables have features, the label, and the columns that a model was trained on."""
     columns = {key(name) for table in found for name in table.names if name}
     labelled = all({key(name), key(whole_of(name))} & columns for name in wanted.labels[:1])
@@ -137,7 +137,7 @@ def _folder(path: Path, wanted: Wanted) -> Source:
     others = [file for file in files if file.suffix.casefold() not in tables.PLAIN]
     if _suffice(plain, wanted):
         held = {key(name) for table in plain for name in (tables.stem(table.path), *table.names)}
-        asked = set() if wanted.first_reading else set(map(key, wanted.inputs)) - held
+        asked = set(map(key, wanted.inputs)) - held
         if left := [file.name for file in others if key(tables.stem(file)) not in asked]:
             message = f"These files of {path} are not read: {listed(left)}. To read one, list all in --data."
             warnings.warn(message, stacklevel=1)
@@ -146,7 +146,7 @@ def _folder(path: Path, wanted: Wanted) -> Source:
     return _source(found, list(filter(_is_array, others)), wanted)
 
 
-def _source(found: Sequence[Table], paths: Sequence[Path], wanted: Wanted) -> Source:
+def _source(found: Sequence[FileTable], paths: Sequence[Path], wanted: Wanted) -> Source:
     """Joins tables by id. Arrays have none, so their rows go side by side with those of one table."""
     if not paths:
         return JoinedTables(found, wanted)

@@ -11,7 +11,7 @@ import pandas as pd
 
 from experiments.harness.errors import UserError
 from experiments.readers.paths import check_table, reading
-from experiments.readers.table import Table
+from experiments.readers.table import FileTable
 
 _SCALARS = (str, int, float, decimal.Decimal, datetime.date, datetime.time, datetime.timedelta, np.generic)
 
@@ -37,7 +37,7 @@ def _columns(name: str, column: pd.Series) -> Iterator[tuple[str, np.ndarray]]:
         yield name, np.full(len(column), None)
 
 
-def read_parquet(path: Path, contents: bytes) -> Table:
+def read_parquet(path: Path, contents: bytes) -> FileTable:
     """An index that pandas saved comes first. If it has no name, it holds row names."""
     import pyarrow as pa
     from pyarrow import parquet
@@ -59,7 +59,7 @@ def read_parquet(path: Path, contents: bytes) -> Table:
         )
         pairs = [pair for name, column in [*index, *frame.items()] for pair in _columns(str(name), column)]
     names, columns = zip(*pairs, strict=True)
-    return Table(path, [name.strip() for name in names], columns, np.arange(len(frame)) + 1)
+    return FileTable(path, [name.strip() for name in names], columns, np.arange(len(frame)) + 1)
 
 
 def _levels(frame: pd.DataFrame) -> list[pd.Series]:

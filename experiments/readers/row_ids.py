@@ -8,13 +8,13 @@ import pandas as pd
 
 from experiments.harness.errors import UserFaults
 from experiments.readers.source import Wanted
-from experiments.readers.table import Table
+from experiments.readers.table import FileTable
 from fit_jax.data.columns import key
 
 _SAVED_INDEX = re.compile(r"unnamed: 0(\.\d+)*", re.IGNORECASE)
 
 
-def saved_indexes(table: Table) -> list[str]:
+def saved_indexes(table: FileTable) -> list[str]:
     """Returns the names that pandas gave to an index which it had saved and then read as a column."""
     return [name for name in table.names if _SAVED_INDEX.fullmatch(name)]
 
@@ -23,7 +23,7 @@ def _counts(cells: np.ndarray, starts: Sequence[int]) -> bool:
     return any(all(cell == str(row) for row, cell in enumerate(cells, start)) for start in starts)
 
 
-def _row_names(table: Table) -> str | None:
+def _row_names(table: FileTable) -> str | None:
     """Returns the column of row names. Of several, the last is the oldest, and the others count rows."""
     columns = ([] if table.names[0] else [""]) + saved_indexes(table)
     whole = [name for name in columns if all(table.cells(name))]
@@ -32,7 +32,7 @@ def _row_names(table: Table) -> str | None:
     )
 
 
-def of_one(table: Table, wanted: Wanted, paths: str = "") -> np.ndarray:
+def of_one(table: FileTable, wanted: Wanted, paths: str = "") -> np.ndarray:
     """Returns the column of ids, or else the row names, the column of `paths` or the rows' numbers."""
     if wanted.id or table.has("id"):
         return table.text(table.first_of("id", wanted.id or "id"))
@@ -43,7 +43,7 @@ def of_one(table: Table, wanted: Wanted, paths: str = "") -> np.ndarray:
     return table.text(paths) if paths else np.arange(len(table))
 
 
-def _columns(tables: Sequence[Table], wanted: Wanted) -> list[str]:
+def _columns(tables: Sequence[FileTable], wanted: Wanted) -> list[str]:
     """Row names stand in for ids, unless they only count the rows and so would pair them by position."""
     name, columns = wanted.id or "id", []
     for table in tables:
@@ -55,7 +55,7 @@ def _columns(tables: Sequence[Table], wanted: Wanted) -> list[str]:
     return columns
 
 
-def joined(tables: Sequence[Table], wanted: Wanted) -> tuple[np.ndarray, list[np.ndarray]]:
+def joined(tables: Sequence[FileTable], wanted: Wanted) -> tuple[np.ndarray, list[np.ndarray]]:
     """Returns the samples' ids, and each table's row for each, which is −1 if it has none.
 
     Samples are in the order of the table that has the first label, or else as they first appear.

@@ -44,7 +44,6 @@ class Wanted:
         encoding: That of tables in text.
         inputs: The features, each with its layout if a model has been trained on it.
         text: The columns, or whole inputs, to read as text even if they hold numbers.
-        first_reading: Whether to read as the first release did, for a run folder that it trained.
     """
 
     id: str
@@ -53,7 +52,6 @@ class Wanted:
     encoding: str = "utf-8"
     inputs: Mapping[str, Layout | None] = field(default_factory=dict)
     text: Sequence[str] = ()
-    first_reading: bool = False
 
     @property
     def reserved(self) -> list[str]:

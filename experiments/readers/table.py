@@ -19,7 +19,7 @@ _MAX_CHARACTERS = 40
 
 
 @dataclass(frozen=True)
-class Table:
+class FileTable:
     """Gives columns by name, in any letter case.
 
     Attributes:
@@ -99,7 +99,7 @@ class Table:
         The columns of text are `text`. By default they are the `declared` ones, and those that are not
         mostly numbers. Any other cell that is not a number is refused.
         """
-        found, bad, spelled = {}, {}, dict[str, np.ndarray]()
+        found, bad, written = {}, {}, dict[str, np.ndarray]()
         for name in names:
             column, is_text = self.columns[self.place(name)], name in (declared if text is None else text)
             numbers = numerals.parsed(self.cells(name)) if column.dtype == object else column.astype(float)
@@ -109,8 +109,8 @@ class Table:
                 found[name] = np.where(np.isnan(numbers), None, self.cells(name))  # type: ignore[call-overload]
             else:
                 found[name], bad[name] = numbers, np.isinf(numbers)
-                spelled |= {name: column} if column.dtype == object else {}
-        for name, doubtful in self._doubtful(spelled):
+                written |= {name: column} if column.dtype == object else {}
+        for name, doubtful in self._doubtful(written):
             bad[name] |= doubtful
         cure = "Write numbers with one decimal mark and no units or separators, and leave unknown ones empty"
         if text is None:

@@ -8,7 +8,7 @@ from experiments.harness.errors import UserError
 from experiments.readers.delimited import read_delimited
 from experiments.readers.parquet import read_parquet
 from experiments.readers.paths import COMPRESSED, check_table, reading, unpacked
-from experiments.readers.table import Table
+from experiments.readers.table import FileTable
 from experiments.readers.workbook import read_workbook
 from fit_jax.data.columns import key
 
@@ -37,7 +37,7 @@ def is_table(path: Path) -> bool:
 
 def read_table(
     path: Path, expected: Iterable[str] = (), encoding: str = "utf-8", contents: bytes | None = None
-) -> Table:
+) -> FileTable:
     """`expected` names columns by which to know the header. A member of an archive comes with `contents`."""
     library, keys = _LIBRARIES.get(suffix(path)), {key(name) for name in expected if name}
     if library and not importlib.util.find_spec(library):

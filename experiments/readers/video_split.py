@@ -10,10 +10,10 @@ from experiments.harness.errors import UserError
 from experiments.readers import labelled
 from experiments.readers.clips import Clips
 from experiments.readers.tables import read_table
-from fit_jax.data.splits import Rule, Split, hold_out
+from fit_jax.data.splits import Split
 
 
-def _from_table(path: Path, videos: np.ndarray, encoding: str, rule: Rule) -> tuple[Split, str]:
+def _from_table(path: Path, videos: np.ndarray, encoding: str) -> tuple[Split, str]:
     """Clips of a video that the table lacks are in no part. The SDK has 66 such videos in CMU-MOSEI."""
     table = read_table(path, ("video_id", "video", "id"), encoding)
     video = table.first_of("split", "video_id", "video", "id")
@@ -32,27 +32,27 @@ def _from_table(path: Path, videos: np.ndarray, encoding: str, rule: Rule) -> tu
             f"out (first: {left_out[0]}).",
             stacklevel=1,
         )
-    split, note = labelled.split(path.name, found[listed].to_numpy(str), np.zeros(len(listed)), rule)
+    split, note = labelled.split(path.name, found[listed].to_numpy(str), np.zeros(len(listed)))
     return Split(*(listed[rows] for rows in split)), note
 
 
-def split_clips(clips: Clips, flag: str, rule: Rule = hold_out, encoding: str = "utf-8") -> tuple[Split, str]:
+def split_clips(clips: Clips, flag: str, encoding: str = "utf-8") -> tuple[Split, str]:
     """Returns the rows of each part, and a sentence on where they came from."""
     none = np.zeros(len(clips.ids))
     if Path(flag).is_file():
         if clips.videos is None:
             raise UserError("--split: a table splits videos, and this data names none. Use its own split.")
-        return _from_table(Path(flag), clips.videos, encoding, rule)
+        return _from_table(Path(flag), clips.videos, encoding)
     if flag and clips.split is None:
         raise UserError(f"--split: {flag} does not exist. Give a table of video_id and mode, or omit it.")
     if clips.split is not None:
-        return labelled.split(flag or "split", clips.split, none, rule)
+        return labelled.split(flag or "split", clips.split, none)
     warnings.warn(
         "The data has no split, so a random one is used. Give the standard one in --split.", stacklevel=1
     )
     if clips.videos is None:
-        return labelled.split("", None, none, rule)
+        return labelled.split("", None, none)
     video = np.unique(clips.videos, return_inverse=True)[1]
-    chosen = labelled.split("", None, np.zeros(video.max() + 1), rule)[0]
+    chosen = labelled.split("", None, np.zeros(video.max() + 1))[0]
     parts = Split(*(np.flatnonzero(np.isin(video, part)) for part in chosen))
     return parts, f"{parts.sizes}, split at random by video."

@@ -14,7 +14,7 @@ import pandas as pd
 from experiments.harness.errors import listed
 from experiments.readers.header import outline
 from experiments.readers.paths import check_size, check_table, reading
-from experiments.readers.table import Table
+from experiments.readers.table import FileTable
 from fit_jax.npz import zip_entries
 
 
@@ -25,7 +25,7 @@ def _text(cell: object) -> str:
     return str(cell).strip()
 
 
-def read_workbook(path: Path, contents: bytes, expected: Collection[str]) -> Table:
+def read_workbook(path: Path, contents: bytes, expected: Collection[str]) -> FileTable:
     """Reads the first visible sheet that holds anything, with the values that its formulas last had."""
     with reading(path, "an .xlsx workbook", ParseError, AttributeError, IndexError):
         with zipfile.ZipFile(io.BytesIO(contents)) as archive:
@@ -47,4 +47,4 @@ def read_workbook(path: Path, contents: bytes, expected: Collection[str]) -> Tab
     if empty := [name for name, column in zip(found.names, columns, strict=True) if name and not any(column)]:
         cure = "If they hold formulas, open the file in a spreadsheet and save it, which computes them."
         warnings.warn(f"In {path}, these columns have no values: {listed(empty)}. {cure}", stacklevel=1)
-    return Table(path, found.names, columns, found.lines[found.body], found.damage)
+    return FileTable(path, found.names, columns, found.lines[found.body], found.damage)

@@ -33,9 +33,9 @@ class Input(NamedTuple):
 
 
 def inputs_of(
-    values: Mapping[str, Any], declared: Mapping[str, str], grids: str, layouts: Mapping[str, Any] = {}
+    values: Mapping[str, Any], declared: Mapping[str, str], kind_of_3d: str, layouts: Mapping[str, Any] = {}
 ) -> dict[str, Input]:
-    """Returns the values as inputs of their kinds. See `kinds_of` for `declared` and `grids`."""
+    """Returns the values as inputs of their kinds. See `kinds_of` for `declared` and `kind_of_3d`."""
     import pandas as pd
 
     from fit_jax.data.kinds import declared_columns, kinds_of
@@ -45,7 +45,7 @@ def inputs_of(
         for name, x in values.items():
             if isinstance(x, np.ndarray) and (positions := layouts.get(name, {}).get("positions")):
                 values[name] = pd.DataFrame(x, columns=positions)
-    kinds = kinds_of(values, declared, grids)
+    kinds = kinds_of(values, declared, kind_of_3d)
     return {
         name: Input(x, kinds[name], layouts.get(name, {}), declared=declared_columns(name, x, declared))
         for name, x in values.items()
@@ -130,11 +130,11 @@ class Dataset:
     def fit_encoding(self, name: str) -> Encoding:
         """Returns the encoding of one input, fitted on the training rows alone."""
         from fit_jax.data.kinds import KINDS
-        from fit_jax.data.kinds.table import Table
+        from fit_jax.data.kinds.table import MixedColumns
 
         each, train = self.inputs[name], self.split.train
         if each.kind == "table":
-            encoding: Encoding = Table.fit(name, each.values, train, each.declared)
+            encoding: Encoding = MixedColumns.fit(name, each.values, train, each.declared)
         else:
             encoding = KINDS[each.kind].fit(name, each.values, train)
         if encoding.unseen:

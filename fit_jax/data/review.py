@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fit_jax.data.cells.base import spelled
+from fit_jax.data.cells.base import distinct_texts
 from fit_jax.data.cells.numbers import is_real
 from fit_jax.data.dataset import Dataset
 from fit_jax.data.faults import Faults, listed
@@ -83,7 +83,7 @@ def _as_numbers(table: pd.DataFrame, rows: int) -> tuple[np.ndarray, np.ndarray,
     ids = whole & (levels == len(table)) & (ordered[-1] < ordered[0] + 2 * rows)  # a counter
     for place in np.flatnonzero(~real):
         with Faults().noted():  # The encoding names the fault.
-            places, texts = spelled(table.iloc[:, place])
+            places, texts = distinct_texts(table.iloc[:, place])
             numbers[:, place], levels[place], whole[place] = places, len(texts), True
             single = texts.str.fullmatch(r"[^\s/\\:]+") & ~texts.str.fullmatch(
                 r"\d+([-.]\d+){1,2}|.*\.\w{3,4}"

@@ -1,13 +1,10 @@
 """Divides rows into those to train, validate and test on."""
 
-import functools
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 _MIN_TO_VALIDATE = 5
-_Parts = tuple[np.ndarray, np.ndarray]
 
 
 class Split(NamedTuple):
@@ -22,39 +19,30 @@ class Split(NamedTuple):
         return "{:,} training, {:,} validation and {:,} test rows".format(*map(len, self))
 
 
-def hold_out(rows: np.ndarray, strata: np.ndarray, share: float, seed: int = 0) -> _Parts:
-    """Returns the rows that are kept, and a random `share` of each stratum. `strata` is indexed by row."""
+def hold_out(
+    rows: np.ndarray, strata: np.ndarray, share: float, seed: int = 0, groups: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the rows that are kept, and a random `share` of each stratum.
+
+    With `groups` it holds out a share of those, and at least one of two or more. `strata` and `groups` are
+    indexed by row.
+    """
+    if groups is not None:
+        _, first, members = np.unique(groups[rows], return_index=True, return_inverse=True)
+        count = len(first)
+        share = float(np.clip(share, 1 / count if share and count > 1 else 0, 1 - 1 / count))
+        held = np.isin(members, hold_out(np.arange(count), strata[rows[first]], share, seed)[1])
+        return rows[~held], rows[held]
     shuffled = np.random.default_rng(seed).permutation(rows)
     ordered = shuffled[np.argsort(strata[shuffled], kind="stable")]
     held = np.diff(np.floor(share * np.arange(len(rows) + 1) + 0.5)) > 0
     return np.sort(ordered[~held]), np.sort(ordered[held])
 
 
-# A run folder records the name of the rule that split its rows, so a rule never changes. New folders take
-# the last one.
-Rule = Callable[[np.ndarray, np.ndarray, float], _Parts]
-RULES: dict[str, Rule] = {"stratified": hold_out}
-
-
-def by_group(rule: Rule, groups: np.ndarray | None) -> Rule:
-    """Returns a rule that holds out a share of the groups, and at least one of two or more."""
-    if groups is None:
-        return rule
-
-    def whole_groups(rows: np.ndarray, strata: np.ndarray, share: float) -> _Parts:
-        _, first, members = np.unique(groups[rows], return_index=True, return_inverse=True)
-        count = len(first)
-        least = 1 / count if share and count > 1 else 0
-        _, held = rule(np.arange(count), strata[rows[first]], float(np.clip(share, least, 1 - 1 / count)))
-        return rows[~np.isin(members, held)], rows[np.isin(members, held)]
-
-    return whole_groups
-
-
 def validation_split(strata: np.ndarray, share: float, seed: int, groups: np.ndarray | None = None) -> Split:
     """Holds out validation rows, unless they would be too few. Every stratum keeps a training row."""
     rows = np.arange(len(strata))
-    train, valid = by_group(functools.partial(hold_out, seed=seed), groups)(rows, strata, share)
+    train, valid = hold_out(rows, strata, share, seed, groups)
     unseen = valid[~np.isin(strata[valid], strata[train])]
     valid = np.setdiff1d(valid, unseen) if groups is None else valid[~np.isin(groups[valid], groups[unseen])]
     return Split(rows) if len(valid) < _MIN_TO_VALIDATE else Split(np.setdiff1d(rows, valid), valid)

@@ -67,7 +67,6 @@ def test_every_grey_level_of_a_deep_image_survives(name, levels):
     save(f"new/{name}", 64 * RAMP.astype("u2"))
     assert pixels("new", layout).values[0].tolist() == (64 * RAMP).tolist()
     released = np.round(levels.clip(0) / 257).tolist()
-    assert pixels(first_reading=True).values[0].tolist() == released
     assert pixels(layout={"image": [32, 32]}).values[0].tolist() == released
 
 

@@ -7,8 +7,6 @@ import pandas as pd
 import pytest
 from scipy import sparse
 
-from experiments.harness.folder import RunFolder
-from experiments.harness.record import Record
 from mrlns_jax import MRLNSClassifier
 from nested_vae_jax.scores import matching_scores
 
@@ -149,15 +147,6 @@ def test_small_groups_are_held_out_whole_and_scored_by_matching(size, shell):
     means = shell(command).means()["pca"]
     assert min(means["verification_auc"], means["retrieval_accuracy"]) > 0.95
     assert "group_f1" not in means
-
-
-def test_a_folder_from_before_saved_indexes_were_left_out_keeps_its_own(shell, monkeypatch):
-    pd.DataFrame({"Unnamed: 0": np.arange(120), "a": RNG.normal(size=120), "kind": CLASS}).to_csv("t.csv")
-    with monkeypatch.context() as patch:
-        patch.setattr(RunFolder, "record", lambda _: Record(split="stratified"))
-        shell(f"{NESTED_VAE} --data=t.csv --group=kind --inputs=x=*")
-    shell("nested-vae --mode=eval")
-    assert kinds_in_the_summary() == {("x", "number"): "Unnamed: 0, a"}
 
 
 @pytest.mark.parametrize("flag", ["--workdir=gs://bucket/run", "--data=s3://bucket/t.csv"])

@@ -1,6 +1,5 @@
 """What was released keeps working. `tests/released/record.py` made the record, which is never rewritten."""
 
-import functools
 import json
 import runpy
 import shutil
@@ -10,8 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fit_jax.data import splits
-from mrlns_jax import Backbone, MRLNSClassifier, MRLNSRegressor, Recipe
+from mrlns_jax import MRLNSClassifier, MRLNSRegressor
 from nested_vae_jax import NestedVAE
 from sweep_jax import CheckpointError
 
@@ -68,26 +66,6 @@ def test_a_run_folder_predicts_and_scores_the_same_and_takes_another_seed(folder
     pd.testing.assert_series_equal(found[expected.index], expected, atol=1e-3)
     assert len(found) >= seeds * len(expected)
     assert all(path.read_bytes() == contents for path, contents in trained.items())
-
-
-@FIRST_FORMAT
-@pytest.mark.parametrize("folder", ["mrlns", "nested-vae"])
-@pytest.mark.slow
-def test_a_folder_keeps_its_split_scaling_and_recipe_when_new_folders_get_others(
-    folder, released, shell, monkeypatch
-):
-    command, expected = f"{folder} --flagfile={folder}/config.flags --seeds=2", shell.results(folder)
-    shutil.copytree(folder, "before")
-    shell(f"{command} --workdir=before")
-    monkeypatch.setitem(splits.RULES, "other", functools.partial(splits.hold_out, seed=1))
-    monkeypatch.setattr("fit_jax.data.kinds.vector.moments", lambda _: ([3.0], [7.0]))
-    monkeypatch.setattr(Backbone, "recipe", Recipe(batch_size=8, learning_rate=0.05))
-    shell(f"{folder} --mode=eval --workdir={folder}")
-    pd.testing.assert_series_equal(shell.results(folder)[expected.index], expected, atol=1e-3)
-    shell(f"{command} --workdir={folder}")
-    pd.testing.assert_series_equal(shell.results(folder), shell.results("before"), atol=1e-5)
-    shell(f"{command} --workdir=new")
-    assert (shell.results("new") - shell.results("before")).abs().max() > 0.05
 
 
 @FIRST_FORMAT

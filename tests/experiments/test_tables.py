@@ -254,11 +254,6 @@ def test_tables_are_joined_by_row_names_unless_those_only_count():
         open_data("labels.csv,sound.csv", "", ["label"], 32)
 
 
-def test_a_folder_that_the_first_release_trained_keeps_its_columns():
-    assert columns(opened("Unnamed: 0,a,label\n0,1,p\n", first_reading=True), "*") == ["Unnamed: 0", "a"]
-    assert columns(opened("# a1,a2,label\n0,1,p\n", first_reading=True), "a") == ["a2"]
-
-
 @pytest.mark.parametrize(
     ("groups", "expected"),
     [

@@ -11,7 +11,7 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 
 from fit_jax.data import kinds
 from fit_jax.data.dataset import Dataset, inputs_of
-from fit_jax.data.kinds.table import Table
+from fit_jax.data.kinds.table import MixedColumns
 from fit_jax.data.review import column_kinds, warn_of_suspects
 from fit_jax.data.splits import Split
 from sweep_jax.blocks import Lazy
@@ -26,7 +26,7 @@ SENTENCES = [
 
 def fitted(table, train=None, **declared):
     table = pd.DataFrame(table)
-    encoding = Table.fit("t", table, np.arange(train or len(table)), declared)
+    encoding = MixedColumns.fit("t", table, np.arange(train or len(table)), declared)
     return kinds.restored(json.loads(json.dumps(kinds.described(encoding), allow_nan=False)))
 
 

@@ -35,13 +35,13 @@ def affordable(rows: int, least: int, most: int) -> int:
     return int(np.clip(_CELLS // max(rows, 1), least, most))
 
 
-def _spelled(value: Any) -> str:
+def _as_text(value: Any) -> str:
     if isinstance(value, float | np.floating) and float(value).is_integer():
         return str(int(value))  # pandas turns a column of integers into floats as soon as one is empty.
     return (value.decode(errors="replace") if isinstance(value, bytes) else str(value)).strip()
 
 
-def spelled(cells: pd.Series) -> tuple[np.ndarray, pd.Series]:
+def distinct_texts(cells: pd.Series) -> tuple[np.ndarray, pd.Series]:
     """Returns each cell's place among the distinct cells, or −1 if it is empty, and those as text."""
     try:
         places, distinct = pd.factorize(cells)
@@ -49,7 +49,7 @@ def spelled(cells: pd.Series) -> tuple[np.ndarray, pd.Series]:
         raise ValueError(
             "holds lists, arrays or dictionaries. Give their numbers as columns, or as an array of their own."
         ) from error
-    merged, texts = pd.factorize(np.array([_spelled(value) or None for value in distinct.tolist()], object))
+    merged, texts = pd.factorize(np.array([_as_text(value) or None for value in distinct.tolist()], object))
     return np.append(merged, -1)[places], pd.Series(texts, dtype=object)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from fit_jax.data.cells.base import Column, affordable, spelled
+from fit_jax.data.cells.base import Column, affordable, distinct_texts
 from fit_jax.data.faults import listed
 
 _LEVELS = 64, 1024
@@ -29,7 +29,7 @@ class Category(Column):
 
     @classmethod
     def fit(cls, cells: pd.Series, option: str) -> Self:
-        places, texts = spelled(cells)
+        places, texts = distinct_texts(cells)
         counts = (
             pd.Series(np.bincount(places), texts).sort_index().sort_values(ascending=False, kind="stable")
         )
@@ -37,7 +37,7 @@ class Category(Column):
         return cls(levels, len(levels) < len(counts))
 
     def encode(self, cells: pd.Series) -> sparse.csr_array:
-        places, texts = spelled(cells)
+        places, texts = distinct_texts(cells)
         known, rows, other = (
             pd.Index(self.levels, object).get_indexer(texts),
             np.flatnonzero(places >= 0),

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from pandas.tseries.api import guess_datetime_format
 
-from fit_jax.data.cells.base import Column, by_cell, refuse_cells, spelled
+from fit_jax.data.cells.base import Column, by_cell, distinct_texts, refuse_cells
 from fit_jax.data.missing import BLANKS
 
 _ISO = "ISO8601"
@@ -44,7 +44,7 @@ def _spellings(texts: pd.Series) -> list[str]:
 
 def _spelling(cells: pd.Series) -> str:
     """Returns the format that reads the most cells. Raises `ValueError` if two read all, but differently."""
-    texts = spelled(cells)[1]
+    texts = distinct_texts(cells)[1]
     texts = texts[~texts.str.lower().isin(BLANKS) & _read(texts, _ISO).isna()]
     tried = [each for each in _spellings(texts) if _read(texts[:20], each).notna().any()]
     readings = {spelling: _read(texts, spelling) for spelling in tried}
@@ -88,7 +88,7 @@ class Date(Column):
         return np.column_stack([days, np.sin(angles).round(6), np.cos(angles).round(6)])
 
     def _from_text(self, cells: pd.Series) -> np.ndarray:
-        places, texts = spelled(cells)
+        places, texts = distinct_texts(cells)
         days = _days(_read(texts, self.spelling))
         days[np.isnan(days)] = _days(_read(texts[np.isnan(days)], _ISO))
         stray = by_cell(places, np.isnan(days) & ~texts.str.lower().isin(BLANKS)) == 1

@@ -5,7 +5,7 @@ import warnings
 import numpy as np
 import pandas as pd
 
-from fit_jax.data.cells.base import refuse_cells, spelled
+from fit_jax.data.cells.base import distinct_texts, refuse_cells
 from fit_jax.data.cells.dates import LOOKS_LIKE_A_DATE
 from fit_jax.data.cells.numbers import TRUTHS, is_real, parsed
 from fit_jax.data.cells.pictures import PATH
@@ -27,7 +27,7 @@ def inferred(cells: pd.Series) -> str:
         return "number"
     if cells.dtype.kind == "c":
         raise ValueError("holds complex numbers. Give their real and imaginary parts as columns.")
-    places, texts = spelled(cells)
+    places, texts = distinct_texts(cells)
     filled = ~texts.str.lower().isin(BLANKS).to_numpy()
     if not filled.any():
         return "category"

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from fit_jax.data.cells.base import Column, by_cell, refuse_cells, spelled
+from fit_jax.data.cells.base import Column, by_cell, distinct_texts, refuse_cells
 from fit_jax.data.faults import Faults
 from fit_jax.data.missing import BLANKS
 
@@ -32,7 +32,7 @@ class Number(Column):
         if is_real(cells.dtype):
             values = cells.to_numpy(float, na_value=np.nan)
         else:
-            places, texts = spelled(cells)
+            places, texts = distinct_texts(cells)
             numbers = parsed(texts).fillna(texts.map({"True": 1.0, "False": 0.0}))
             stray = by_cell(places, numbers.isna() & ~texts.str.lower().isin(BLANKS)) == 1
             refuse_cells(
@@ -49,7 +49,7 @@ class Boolean(Column):
     measured = True
 
     def encode(self, cells: pd.Series) -> np.ndarray:
-        places, texts = spelled(cells)
+        places, texts = distinct_texts(cells)
         truths = texts.str.lower().map(TRUTHS | {"1": 1.0, "0": 0.0})
         stray = by_cell(places, truths.isna() & ~texts.str.lower().isin(BLANKS)) == 1
         refuse_cells(

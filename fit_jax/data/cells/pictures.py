@@ -11,7 +11,7 @@ import pandas as pd
 from PIL import Image
 
 from fit_jax.data import images
-from fit_jax.data.cells.base import Column, refuse_cells, spelled
+from fit_jax.data.cells.base import Column, distinct_texts, refuse_cells
 from fit_jax.npz import DAMAGE
 
 PATH = r"(?i).+\.(?:png|jpe?g|jfif|bmp|gif|tiff?|webp|p[bgp]m)"
@@ -29,14 +29,14 @@ def _opened(path: str) -> Image.Image | None:
 
 def usual_shape(cells: pd.Series, side: int) -> list[int]:
     """Returns the commonest size among some of the images, shrunk to `side`, and in colour if any is."""
-    paths = spelled(cells)[1]
+    paths = distinct_texts(cells)[1]
     sample = filter(None, map(_opened, paths[:: len(paths) // _SAMPLE + 1]))
     return images.usual_shape(map(images.Form.of, sample), side)
 
 
 def pixels(cells: pd.Series, shape: Sequence[int]) -> np.ndarray:
     """Returns the images' levels as they are stored, stretched to the shape. An empty cell gives NaN."""
-    places, paths = spelled(cells)
+    places, paths = distinct_texts(cells)
     values, unread = np.full((len(paths) + 1, *shape), np.nan, np.float32), np.zeros(len(paths) + 1, bool)
     losses, deep = defaultdict(list), 0
     for place, path in enumerate(paths):

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from fit_jax.data.cells.base import spelled
+from fit_jax.data.cells.base import distinct_texts
 from fit_jax.data.cells.text import Text
 from fit_jax.frames import Frames, pooled
 from sweep_jax.blocks import by_blocks
@@ -74,7 +74,7 @@ class EmbeddedText(Text):
     def encode(self, cells: pd.Series) -> sparse.csr_array:
         if (bert := _found(self.encoder)).digest != self.digest:
             raise ValueError(f"was fitted with other weights than '{self.encoder}' has now. Restore those.")
-        places, texts = spelled(cells)
+        places, texts = distinct_texts(cells)
         keys = [(self.digest, text) for text in texts]
         known = {key: row for key in keys if (row := _embeddings.get(key)) is not None}
         if new := [key for key in keys if key not in known]:

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from fit_jax.data.cells.base import Column, affordable, spelled
+from fit_jax.data.cells.base import Column, affordable, distinct_texts
 
 # Thai, Japanese and Chinese are written without spaces, so each of their characters counts as a word.
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
@@ -40,7 +40,7 @@ class Text(Column):
 
     @classmethod
     def fit(cls, cells: pd.Series, option: str) -> Self:
-        places, texts = spelled(cells)
+        places, texts = distinct_texts(cells)
         places = np.random.default_rng(0).permutation(places)
         count = np.searchsorted(texts.str.len().to_numpy()[places].cumsum(), _SAMPLE_CHARACTERS) + 2
         vectoriser = _vectoriser(min_df=2, max_features=affordable(len(cells), *_TERMS))
@@ -52,7 +52,7 @@ class Text(Column):
         return cls(vectoriser.get_feature_names_out().tolist(), vectoriser.idf_.tolist())
 
     def encode(self, cells: pd.Series) -> sparse.csr_array:
-        places, texts = spelled(cells)
+        places, texts = distinct_texts(cells)
         if not self.terms:
             return sparse.csr_array((len(cells), 0), dtype=np.float32)
         vectoriser = _vectoriser(vocabulary=self.terms, dtype=np.float32)

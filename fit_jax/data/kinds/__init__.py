@@ -16,7 +16,7 @@ from fit_jax.data.forms import is_numeric, numbers_of
 from fit_jax.data.kinds.base import Encoding, has_gaps
 from fit_jax.data.kinds.image import Image
 from fit_jax.data.kinds.sequence import PaddedSequence
-from fit_jax.data.kinds.table import Table
+from fit_jax.data.kinds.table import MixedColumns
 from fit_jax.data.kinds.vector import Vector
 from fit_jax.frames import Frames
 from sweep_jax.blocks import Lazy
@@ -25,7 +25,7 @@ KINDS: dict[str, type[Encoding]] = {
     "vector": Vector,
     "sequence": PaddedSequence,
     "image": Image,
-    "table": Table,
+    "table": MixedColumns,
 }
 
 
@@ -42,8 +42,8 @@ def declared_columns(name: str, values: Any, declared: Mapping[str, str]) -> dic
     return found | {column: kinds[column] for column in columns if column in kinds}
 
 
-def kinds_of(inputs: Mapping[str, Any], declared: Mapping[str, str], grids: str) -> dict[str, str]:
-    """Returns each input's kind. Unless it is declared, an N×A×B array is of the kind `grids`.
+def kinds_of(inputs: Mapping[str, Any], declared: Mapping[str, str], kind_of_3d: str) -> dict[str, str]:
+    """Returns each input's kind. Unless it is declared, an N×A×B array is of the kind `kind_of_3d`.
 
     Rows of numbers without an empty cell are a `vector`, and other columns are a `table`. `declared` may also
     hold the kinds of columns, which make their input a table.
@@ -71,7 +71,7 @@ def kinds_of(inputs: Mapping[str, Any], declared: Mapping[str, str], grids: str)
             return "sequence"
         if values.ndim < 3:
             return "vector" if sparse.issparse(values) or _is_plain(name, values) else "table"
-        return grids if values.ndim == 3 or grids == "image" else "vector"
+        return kind_of_3d if values.ndim == 3 or kind_of_3d == "image" else "vector"
 
     return {name: kind_of(name, values) for name, values in inputs.items()}
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import pandas as pd
 
-from fit_jax.data.cells.base import spelled
+from fit_jax.data.cells.base import distinct_texts
 from fit_jax.data.cells.pictures import SIDE, pixels, usual_shape
 from fit_jax.data.kinds.base import Encoding
 from fit_jax.data.scales import unit_range
@@ -137,7 +137,7 @@ class Image(Encoding):
 
     def present(self, values: Any) -> np.ndarray:
         if isinstance(values, pd.DataFrame):
-            return (spelled(values.iloc[:, 0])[0] >= 0) & (not self.unseen)
+            return (distinct_texts(values.iloc[:, 0])[0] >= 0) & (not self.unseen)
         return super().present(values)
 
     def undo(self, encoded: np.ndarray, like: Any) -> np.ndarray:

@@ -10,7 +10,7 @@ import pandas as pd
 from scipy import sparse
 
 from fit_jax.data.cells import registry
-from fit_jax.data.cells.base import spelled
+from fit_jax.data.cells.base import distinct_texts
 from fit_jax.data.cells.numbers import is_real, number_block
 from fit_jax.data.faults import Faults, listed
 from fit_jax.data.forms import numbers_of
@@ -20,7 +20,7 @@ from fit_jax.frames import Frames
 from sweep_jax.blocks import blocks, mapped
 
 
-class _Cells(NamedTuple):
+class _Unscaled(NamedTuple):
     """A table as numbers, which are not yet scaled or dense.
 
     `measures` are to be standardised, and `sources` names the column behind each. `others` are only centred.
@@ -34,7 +34,7 @@ class _Cells(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Table(Encoding):
+class MixedColumns(Encoding):
     """Encodes each column by its kind. An empty cell gets the training mean, or no level and no word.
 
     A row holds the standardised numbers, booleans and dates; then the other columns in their order; then the
@@ -64,8 +64,8 @@ class Table(Encoding):
                 columns[column] = registry.fitted(known[column][filled[:, place]], declared.get(column))
         blank = cls(name, (1,), columns=columns, unseen=not filled.any())
         if faults:
-            blank._cells(table, faults)  # This names the faults of the other columns too, and raises.
-        cells = blank._cells(known[filled.any(axis=1)], faults, table)
+            blank._as_numbers(table, faults)  # This names the faults of the other columns too, and raises.
+        cells = blank._as_numbers(known[filled.any(axis=1)], faults, table)
         if not len(cells.empty):
             return blank
         gaps = cells.empty.columns[cells.empty.any()].tolist()
@@ -80,7 +80,7 @@ class Table(Encoding):
         table = self._matched(values)
         if self.unseen:
             return np.zeros((len(table), *self.shape), np.float32)
-        cells = self._cells(table, Faults())
+        cells = self._as_numbers(table, Faults())
         if self._vector:
             self._vector.warn_of_extremes(blocks(cells.measures), cells.sources)
         absent, offset = cells.empty.to_numpy().all(axis=1), np.array(self.offset, np.float32)
@@ -130,7 +130,9 @@ class Table(Encoding):
         self.check_shape(table.shape[1:], [len(wanted)])
         return table.set_axis(wanted, axis=1)
 
-    def _cells(self, table: pd.DataFrame, faults: Faults, whole: pd.DataFrame | None = None) -> _Cells:
+    def _as_numbers(
+        self, table: pd.DataFrame, faults: Faults, whole: pd.DataFrame | None = None
+    ) -> _Unscaled:
         """Reads the columns. If these rows have faults, those of the `whole` table are named."""
         sources = [column for column in self._used if self.columns[column]["kind"] == "number"]
         measures = [number_block(table[sources], faults, f"'{self.name}': ")]
@@ -144,12 +146,12 @@ class Table(Encoding):
                 (measures if reader.measured else others).append(numbers)
                 sources += [column] * (numbers.shape[1] if reader.measured else 0)
         if faults and whole is not None:
-            self._cells(whole, Faults())
+            self._as_numbers(whole, Faults())
         faults.refuse()
         block, places = np.hstack(measures), pd.Index(self._used)
         empty, first = _empty(table[self._used]), ~pd.Index(sources).duplicated()
         empty[:, places.get_indexer(sources)[first]] = np.isnan(block)[:, first]
-        return _Cells(block, sources, others, pd.DataFrame(empty, columns=places))
+        return _Unscaled(block, sources, others, pd.DataFrame(empty, columns=places))
 
 
 def _named(name: str, values: Any) -> pd.DataFrame:
@@ -170,5 +172,5 @@ def _empty(table: pd.DataFrame) -> Any:
     for place, dtype in enumerate(table.dtypes):
         if not is_real(dtype) and dtype.kind not in "mM":
             with Faults().noted():  # Reading the column names its fault.
-                empty[:, place] = spelled(table.iloc[:, place])[0] < 0
+                empty[:, place] = distinct_texts(table.iloc[:, place])[0] < 0
     return empty
