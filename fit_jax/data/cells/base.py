@@ -35,7 +35,7 @@ def affordable(rows: int, least: int, most: int) -> int:
     return int(np.clip(_CELLS // max(rows, 1), least, most))
 
 
-def _as_text(value: Any) -> str:
+def as_text(value: Any) -> str:
     if isinstance(value, float | np.floating) and float(value).is_integer():
         return str(int(value))  # pandas turns a column of integers into floats as soon as one is empty.
     return (value.decode(errors="replace") if isinstance(value, bytes) else str(value)).strip()
@@ -49,7 +49,7 @@ def distinct_texts(cells: pd.Series) -> tuple[np.ndarray, pd.Series]:
         raise ValueError(
             "holds lists, arrays or dictionaries. Give their numbers as columns, or as an array of their own."
         ) from error
-    merged, texts = pd.factorize(np.array([_as_text(value) or None for value in distinct.tolist()], object))
+    merged, texts = pd.factorize(np.array([as_text(value) or None for value in distinct.tolist()], object))
     return np.append(merged, -1)[places], pd.Series(texts, dtype=object)
 
 
