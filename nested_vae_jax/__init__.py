@@ -1,15 +1,16 @@
 """NestedVAE: learn from pairs what two inputs share, and forget the domain they came from."""
 
 from fit_jax.lazy import lazy_attributes
-from nested_vae_jax.losses import (
+from nested_vae_jax.losses.plus import nested_vae_plus_loss
+from nested_vae_jax.losses.published import (
     NestedVAELoss,
     beta_schedule,
     gaussian_kl,
     nested_vae_loss,
     reconstruction_loss,
 )
-from nested_vae_jax.metrics import adjusted_parity, change_accuracy
-from nested_vae_jax.pairs import PairSampler
+from nested_vae_jax.pairs.sampler import PairSampler
+from nested_vae_jax.scores.metrics import adjusted_parity, change_accuracy
 
 # These need Flax or Matplotlib, or share a file with a model, so they load on first use.
 _LAZY = {
@@ -26,13 +27,12 @@ _LAZY = {
     "mathieu_discriminator_loss": "baselines.mathieu",
     "mathieu_loss": "baselines.mathieu",
     "ml_vae_loss": "baselines.ml_vae",
-    "nested_vae_plus_loss": "plus",
     "plot_codes": "plots",
     "squared_mmd": "baselines.info_vae",
 }
 
 __all__ = ["NestedVAELoss", "beta_schedule", "gaussian_kl", "nested_vae_loss", "reconstruction_loss"]
-__all__ += ["PairSampler", "adjusted_parity", "change_accuracy"]
+__all__ += ["PairSampler", "adjusted_parity", "change_accuracy", "nested_vae_plus_loss"]
 __all__ += _LAZY
 __getattr__ = lazy_attributes(__name__, _LAZY)
 

@@ -17,17 +17,18 @@ from fit_jax.data.forms import as_pandas, row_count
 from fit_jax.data.layouts import saved_indexes
 from fit_jax.data.review import warn_of_suspects
 from fit_jax.data.splits import Split
-from fit_jax.estimator import Estimator
+from fit_jax.estimator import Estimator, all_or_nothing
 from fit_jax.frames import Frames
 from fit_jax.model import Trial
-from nested_vae_jax import audit, inputs
+from nested_vae_jax import inputs
 from nested_vae_jax.baselines.pca import PrincipalComponents
-from nested_vae_jax.coder import Problem
-from nested_vae_jax.components import subsample
 from nested_vae_jax.methods import FAMILY
-from nested_vae_jax.model import Network
-from nested_vae_jax.neighbours import with_found_pairs
-from nested_vae_jax.pairs import PairSampler, drawn_pairs, mixed_pairs
+from nested_vae_jax.models.coder import PairProblem
+from nested_vae_jax.models.neural import NeuralCoder
+from nested_vae_jax.pairs.components import subsample
+from nested_vae_jax.pairs.neighbours import with_found_pairs
+from nested_vae_jax.pairs.sampler import PairSampler, drawn_pairs, mixed_pairs
+from nested_vae_jax.scores import audit
 from sweep_jax.config import check_value
 from sweep_jax.devices import Shard
 
@@ -125,6 +126,7 @@ class NestedVAE(Estimator):
         self.random_state = random_state
         self.verbose = verbose
 
+    @all_or_nothing
     def fit(
         self, X: Any, y: Any = None, domains: Any = None, *, groups: Any = None, pairs: Any = None
     ) -> Self:
@@ -154,13 +156,13 @@ class NestedVAE(Estimator):
         data = self._dataset(X, groups, domains, pairs).encoded()
         data = with_found_pairs(data) if data.groups.min() < 0 else data
         own_code = {"network": self._linen(self.network), "decoder": self._linen(self.decoder)}
-        model = FAMILY.create(self.method, config, Problem.of(data, **own_code))
-        used = {"network", *model.modules()} if isinstance(model, Network) else ()
+        model = FAMILY.create(self.method, config, PairProblem.of(data, **own_code))
+        used = {"network", *model.modules()} if isinstance(model, NeuralCoder) else ()
         idle = [name for name, module in own_code.items() if module is not None and name not in used]
         self._fit_best([Trial(self.method, self._seed(), model, data)], changed, idle)
         if self._fitted.model.codes(self._fitted.weights, *data.values, data.split.train).std(0).max() < 0.01:
             warnings.warn(
-                "The code collapsed: it hardly depends on the input. Check the pairs.", stacklevel=2
+                "The code collapsed: it hardly depends on the input. Check the pairs.", stacklevel=3
             )
         return self
 
@@ -377,22 +379,19 @@ class NestedVAE(Estimator):
         (encoded,) = self._fitted.encode({"X": x}).values
         return getattr(self._fitted.model, name)(self._fitted.weights, encoded, np.arange(row_count(x)))
 
-    def _cells(self, X: Any, reset: bool) -> Any:
-        if reset:
-            self.feature_names_in_, self.n_features_in_ = np.array(X.var_names, object), X.shape[1]
-        else:
-            check_is_fitted(self)
-        refuse_empty_rows(x := values_of("X", inputs.matrix_of(X, getattr(self, "feature_names_in_", None))))
-        return x
-
     def _checked(self, X: Any, reset: bool = False) -> Any:
         """Validates X and returns its values. The columns of a DataFrame or AnnData are matched by name."""
+        if not reset:
+            check_is_fitted(self)
         if inputs.is_anndata(X):
-            return self._cells(X, reset)
+            if reset:
+                self.feature_names_in_, self.n_features_in_ = np.array(X.var_names, object), X.shape[1]
+            x = values_of("X", inputs.matrix_of(X, getattr(self, "feature_names_in_", None)))
+            refuse_empty_rows(x)
+            return x
         if isinstance(X := as_pandas(X), Frames):
             raise ValueError("NestedVAE takes vectors, tables and images, not sequences.")
         if not reset:
-            check_is_fitted(self)
             names = list(getattr(self, "feature_names_in_", [None]))
             X = X[names] if set(names) <= set(getattr(X, "columns", ())) else X
         elif unused := saved_indexes(X):

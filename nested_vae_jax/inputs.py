@@ -1,6 +1,5 @@
 """Turns the arguments of `NestedVAE.fit` into groups, domains and pairs."""
 
-import traceback
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -14,8 +13,6 @@ from fit_jax.data.columns import places_of
 from fit_jax.data.faults import listed
 from fit_jax.data.forms import as_pandas
 from fit_jax.data.views import Views
-
-_SPLITTERS = ("_fit_and_score", "_fit_and_predict", "_permutation_test_score")
 
 
 def is_anndata(data: Any) -> bool:
@@ -84,16 +81,13 @@ def domain_numbers(labels: Any, count: int) -> np.ndarray:
 
 def linked(pairs: Any, count: int) -> tuple[np.ndarray, np.ndarray]:
     """Returns the checked P×2 pairs, and the groups that they link the rows into."""
-    # scikit-learn passes `pairs` on unchanged beside a part of X, and nothing else tells that it did.
-    if any(frame.f_code.co_name in _SPLITTERS for frame, _ in traceback.walk_stack(None)):
-        raise ValueError(
-            "pairs holds row numbers, which point at other rows once a cross-validation has split X. Give "
-            "`groups` instead, with one label for the rows of each pair, and split them with `GroupKFold`."
-        )
     pairs = np.asarray(pairs)
     well_formed = pairs.shape[1:] == (2,) and pairs.dtype.kind in "iu" and len(pairs)
     if not (well_formed and 0 <= pairs.min() <= pairs.max() < count):
-        raise ValueError(f"pairs must be P×2 row numbers of X, from 0 to {count - 1}.")
+        raise ValueError(
+            f"pairs must be P×2 row numbers of X, from 0 to {count - 1}. They cannot follow X through a "
+            "cross-validation. Give `groups` instead, with a label for each pair, and use `GroupKFold`."
+        )
     links = sparse.coo_array((np.ones(len(pairs)), tuple(pairs.T)), (count, count))
     return pairs, sparse.csgraph.connected_components(links, directed=False)[1]
 

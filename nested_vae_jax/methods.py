@@ -7,14 +7,14 @@ from nested_vae_jax.baselines.contrastive import Contrastive
 from nested_vae_jax.baselines.dip_vae import DipVAEI, DipVAEII
 from nested_vae_jax.baselines.hamaguchi import Hamaguchi
 from nested_vae_jax.baselines.info_vae import InfoVAE
-from nested_vae_jax.baselines.linear import Linear
+from nested_vae_jax.baselines.linear import LinearTwin
 from nested_vae_jax.baselines.mathieu import Mathieu
 from nested_vae_jax.baselines.ml_vae import MLVAE
 from nested_vae_jax.baselines.pca import PrincipalComponents
-from nested_vae_jax.coder import Coder, Problem
-from nested_vae_jax.migrations.model_file import migrated
-from nested_vae_jax.nested import Nested
-from nested_vae_jax.plus import NestedPlus
+from nested_vae_jax.migrations.model_file import from_format_2, migrated
+from nested_vae_jax.models.coder import Coder, PairProblem
+from nested_vae_jax.models.nested import Nested
+from nested_vae_jax.models.plus import NestedPlus
 
 MODELS: dict[str, type[Coder]] = {
     "nested_vae": Nested,
@@ -28,7 +28,7 @@ MODELS: dict[str, type[Coder]] = {
     "mathieu": Mathieu,
     "hamaguchi": Hamaguchi,
     "contrastive": Contrastive,
-    "linear": Linear,
+    "linear": LinearTwin,
     "pca": PrincipalComponents,
 }
-FAMILY = Family("NestedVAE", MODELS, Problem, {1: migrated})
+FAMILY = Family("NestedVAE", MODELS, PairProblem, {1: migrated, 2: from_format_2})

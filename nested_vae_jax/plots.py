@@ -10,8 +10,9 @@ from matplotlib.figure import Figure
 from fit_jax.data.forms import row_count
 from fit_jax.metric import Metric
 from fit_jax.plots import WIDTH, NotebookFigure, ScorePanel, draw_score_panels, style
-from nested_vae_jax import inputs, maps
+from nested_vae_jax import inputs
 from nested_vae_jax.estimator import NestedVAE
+from nested_vae_jax.scores import maps
 
 _BEFORE, _AFTER = "before (PCA)", "after (code)"
 

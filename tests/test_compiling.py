@@ -8,7 +8,7 @@ import pytest
 from fit_jax.nn import kernels
 from mrlns_jax import MRLNSClassifier
 from nested_vae_jax import NestedVAE
-from nested_vae_jax.pairs import PairSampler
+from nested_vae_jax.pairs.sampler import PairSampler
 from sweep_jax import Method, Run, Sweep
 from sweep_jax.runs import Drawn
 

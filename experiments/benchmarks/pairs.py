@@ -25,7 +25,7 @@ from experiments.harness import machine
 from experiments.nested_vae.settings import ANGLES
 from experiments.readers.idx import read_idx
 from nested_vae_jax import NestedVAE
-from nested_vae_jax.scores import mixing
+from nested_vae_jax.scores.probes import mixing
 
 Line = dict[str, Any]
 

@@ -108,7 +108,7 @@ class VAE(nn.Module):
         return (error + kl + F.mse_loss(guess, mean.roll(len(x) // 2, 0), reduction="sum")) / len(x)
 
 
-class _Extractor(nn.Module):
+class _TorchExtractor(nn.Module):
     def __init__(self, weights: Tree) -> None:
         super().__init__()
         self.shared = _mlp(weights["shared"])
@@ -123,7 +123,10 @@ class MRLNS(nn.Module):
 
     def __init__(self, weights: Tree) -> None:
         super().__init__()
-        self.extractor, self.complement = _Extractor(weights["extractor"]), _Extractor(weights["complement"])
+        self.extractor, self.complement = (
+            _TorchExtractor(weights["extractor"]),
+            _TorchExtractor(weights["complement"]),
+        )
         self.predictor = _mlp(weights["predictor"]["layers"])
         self.invariant = nn.ModuleList(_mlp(weights["invariant_heads"], m) for m in range(2))
         self.specific = nn.ModuleList(_mlp(weights["specific_heads"], m) for m in range(2))

@@ -11,8 +11,8 @@ import numpy as np
 from mrlns_jax import Frames, synthetic_data
 from mrlns_jax.methods import network as mrlns_network
 from mrlns_jax.target import Target
-from nested_vae_jax.coder import Problem
 from nested_vae_jax.methods import FAMILY
+from nested_vae_jax.models.coder import PairProblem
 from sweep_jax import Method, Run
 from sweep_jax.runs import Tree
 
@@ -55,7 +55,7 @@ def pairs(method: str, network: str, faces: bool = False) -> Workload:
     shape, steps, runs = ((64, 64, 3), 20, 5) if faces else ((28, 28), 79, 12)
     widths: dict[str, Any] = {"outer_latent": 256, "shared_latent": 50} if faces else {}
     config = {"network": network, "epochs": 1, **widths}
-    model = FAMILY.create(method, config, Problem(shape, "bernoulli", 10, 64 * steps))
+    model = FAMILY.create(method, config, PairProblem(shape, "bernoulli", 10, 64 * steps))
     x = np.random.default_rng(0).integers(256, size=(5000, *shape), dtype=np.uint8)
     peers = ("twin", "pythae") if method == "beta_vae" else ("twin",)
     data = {"x": x, "group": np.zeros(len(x), np.int32)}

@@ -14,7 +14,7 @@ from experiments.harness.record import Record
 from experiments.harness.settings import Settings
 from experiments.harness.study import Case, ReportTable, fingerprint
 from experiments.nested_vae.aims import Aim
-from experiments.nested_vae.settings import CustomOptions
+from experiments.nested_vae.settings import CustomPairOptions
 from experiments.nested_vae.study import Encode, PairStudy, forest
 from experiments.readers import labelled
 from experiments.readers.gathered import as_inputs, gathered, new_rows, open_to_train
@@ -26,11 +26,12 @@ from fit_jax.data.review import warn_of_suspects
 from fit_jax.data.splits import Split
 from fit_jax.fitted import Fitted
 from fit_jax.metric import Metric
-from nested_vae_jax import scores
-from nested_vae_jax.coder import sampler
-from nested_vae_jax.components import subsample
 from nested_vae_jax.inputs import warn_of_minus_one
-from nested_vae_jax.neighbours import with_found_pairs
+from nested_vae_jax.methods import MODELS
+from nested_vae_jax.models.coder import sampler
+from nested_vae_jax.pairs.components import subsample
+from nested_vae_jax.pairs.neighbours import with_found_pairs
+from nested_vae_jax.scores import probes
 
 _MAX_PROBED = 5000
 _METRICS = {
@@ -39,6 +40,7 @@ _METRICS = {
     "retrieval_accuracy": Metric("Nearest-neighbour accuracy"),
     "domain_f1": Metric("F1 for the domain", "lower"),
     "mixing": Metric("Mixing of the domains", chance=1.0),
+    "overall": Metric("Kept times forgotten"),
 }
 _MEANINGS = {
     "group_f1": "The F1 for the group is the macro F1 of a random forest that reads it from the codes.",
@@ -47,6 +49,8 @@ _MEANINGS = {
     "domain_f1": "The F1 for the domain is the macro F1 of a random forest that reads it from the codes.",
     "mixing": "Mixing is the share of a code's neighbours that are from other domains, divided by that share "
     "by chance. So 1 means that the domains are fully mixed.",
+    "overall": "Kept times forgotten is the product of two shares: how far the score for what is kept lies "
+    "from chance towards 1, and how far the F1 for the domain lies from 1 towards chance.",
 }
 
 
@@ -67,7 +71,7 @@ def _chance_f1(train: np.ndarray, labels: np.ndarray) -> float:
     return (2 * actual * guessed / (actual + guessed)).mean()
 
 
-class Custom(PairStudy):
+class CustomPairs(PairStudy):
     """Tables are standardised by the training rows. Images are scaled by their range there, to [0, 1].
 
     An unlabelled row has the group −1.
@@ -99,7 +103,8 @@ class Custom(PairStudy):
         )
         self._parts, split_note = self._split(flags, columns.get("split"))
         kinds = [*options.kinds, *([f"{name}={options.kind}"] if options.kind else [])]
-        data = Dataset(as_inputs(features, kinds, "image"), self._parts)
+        self._given = data = Dataset(as_inputs(features, kinds, "image"), self._parts)
+        self._test_is_given = "split" in flags
         self.dataset = record.encoded(data)
         warn_of_suspects(data)
         (self.x,), (encoding,) = self.dataset.values, self.dataset.encodings
@@ -112,8 +117,12 @@ class Custom(PairStudy):
         self._metrics = metrics = self._suitable_metrics()
         if not metrics:
             raise UserError("The validation and test rows need two groups or two domains. Correct --split.")
-        self.criterion = next((m for m in metrics if m != "domain_f1"), ""), False
         self._set_aims(flags.get("group"), flags.get("domain"))
+        metrics += ["overall"] if self.kept and self.forgotten else []
+        self.criterion = (
+            "overall" if "overall" in metrics else next(m for m in metrics if m != "domain_f1"),
+            False,
+        )
         self.tables = {
             "What the codes keep of test rows": metrics,
             "What they keep of validation rows": [f"valid_{metric}" for metric in metrics],
@@ -183,12 +192,12 @@ class Custom(PairStudy):
             raise UserError(
                 f"--group: no two rows share their '{name}', so there are no pairs. Give another."
             )
-        whole = not scores.are_classes(self.group)
+        whole = not probes.are_classes(self.group)
         strata = np.zeros_like(self.group) if whole else self.group
         parts, note = labelled.split(flags.get("split", ""), given, strata, self.group if whole else None)
         if np.ptp(self.group[parts.train]) == 0:
             raise UserError(f"--group: '{name}' has a single class in the training rows. Correct --split.")
-        if whole and not all(scores.can_match(self.group[rows]) for rows in parts):
+        if whole and not all(probes.can_match(self.group[rows]) for rows in parts):
             raise UserError(
                 f"--group: '{name}' has no group of five rows, so each part needs whole groups, and two or "
                 "more. Add groups, or keep each in one part of --split."
@@ -202,8 +211,15 @@ class Custom(PairStudy):
 
     @functools.cached_property
     def _paired(self) -> Dataset:
-        domains = self.domain if self.pairs_cross_domains else None
-        data = replace(self.dataset, split=Split(self._parts.train), groups=self.group, domains=domains)
+        return self._with_pairs(replace(self.dataset, split=Split(self._parts.train)))
+
+    @functools.cached_property
+    def _final(self) -> Dataset:
+        rows = np.setdiff1d(np.arange(len(self.group)), self._parts.test if self._test_is_given else [])
+        return self._with_pairs(replace(self._given, split=Split(rows)).encoded())
+
+    def _with_pairs(self, data: Dataset) -> Dataset:
+        data = replace(data, groups=self.group, domains=self.domain if self.pairs_cross_domains else None)
         return with_found_pairs(data) if self.group.min() < 0 else data
 
     def _labelled(self, rows: np.ndarray) -> np.ndarray:
@@ -213,12 +229,15 @@ class Custom(PairStudy):
         """A forest cannot name a group that training lacks, so new groups are scored by matching alone."""
         train, *held = (self.group[self._labelled(rows)] for rows in self._parts)
         seen = all(len(own) and np.isin(own, train).mean() > 0.9 for own in held)
-        metrics = ["group_f1"] if seen and scores.are_classes(train) else []
-        metrics += scores.MATCHING if all(map(scores.can_match, held)) else ()
+        metrics = ["group_f1"] if seen and probes.are_classes(train) else []
+        metrics += probes.MATCHING if all(map(probes.can_match, held)) else ()
         return metrics + (["domain_f1", "mixing"] if self.pairs_cross_domains else [])
 
     def data(self, case: Case) -> Dataset:
         return self._paired
+
+    def final_data(self, case: Case) -> Dataset:
+        return self._final
 
     def metric_titles(self) -> dict[str, Metric]:
         found: dict[str, Metric] = {}
@@ -233,8 +252,8 @@ class Custom(PairStudy):
         if "group_f1" in self._metrics:
             chances["group_f1"] = _chance_f1(self.group[self._labelled(train)], self.group[known])
         if "retrieval_accuracy" in self._metrics:
-            matched = scores.matched_rows(known, self.group)
-            chances["retrieval_accuracy"] = scores.retrieval_chance(self.group[matched])
+            matched = probes.matched_rows(known, self.group)
+            chances["retrieval_accuracy"] = probes.retrieval_chance(self.group[matched])
         if np.isin(self.domain[rows], self.domain[train]).all():
             chances["domain_f1"] = _chance_f1(self.domain[train], self.domain[rows])
         else:  # New domains are cross-validated among the training rows.
@@ -248,11 +267,17 @@ class Custom(PairStudy):
         if not self.forgotten:
             sentences.append("Nothing measures what is forgotten, which takes a --domain.")
         asked_for = [each for each in order if each.method in self.options.methods]
-        if len(asked_for) > 1 or len(self.settings.grid()) > 1:
-            aim = "keeping the groups" if self.kept else "mixing the domains"
+        rivals = [each for each in asked_for if not MODELS[each.method].is_control] or asked_for
+        if len(rivals) > 1 or len(self.settings.grid()) > 1:
+            aims = {"keeping the groups": self.kept, "forgetting the domains": self.forgotten}
+            aim = " while ".join(words for words, measured in aims.items() if measured)
+            among = "Controls aside, " if len(rivals) < len(order) else ""
             sentences.append(
-                f"{asked_for[0].label} is best at {aim} on the validation rows, so --mode=predict uses it."
+                f"{among}{rivals[0].label} is best at {aim} on the validation rows, so --mode=predict "
+                "uses it."
             )
+        elif len(asked_for) > 1:
+            sentences.append(f"--mode=predict uses {rivals[0].label}, since the other methods are controls.")
         return sentences
 
     def own_tables(self, results: pd.DataFrame) -> list[ReportTable]:
@@ -272,9 +297,18 @@ class Custom(PairStudy):
                 rows = self._labelled(rows)
                 found[f"{part}group_f1"] = _macro_f1(self.group[rows], probe.predict(encode(rows)))
         for part, rows in parts.items() if "verification_auc" in self._metrics else ():
-            rows = scores.matched_rows(self._labelled(rows), self.group)
-            found |= {part + m: v for m, v in scores.matching_scores(encode(rows), self.group[rows]).items()}
-        return found | (self._domain_scores(parts, encode, case.seed) if self.pairs_cross_domains else {})
+            rows = probes.matched_rows(self._labelled(rows), self.group)
+            found |= {part + m: v for m, v in probes.matching_scores(encode(rows), self.group[rows]).items()}
+        found |= self._domain_scores(parts, encode, case.seed) if self.pairs_cross_domains else {}
+        if self.kept and self.forgotten:
+            for part, rows in parts.items():
+                chances = self._chances(rows)
+                kept, leaked = (
+                    np.clip((found[part + name] - chances[name]) / max(1 - chances[name], 1e-9), 0, 1)
+                    for name in (self.kept.metric, self.forgotten.metric)
+                )
+                found[f"{part}overall"] = kept * (1 - leaked)
+        return found
 
     def _domain_scores(self, parts: Mapping[str, np.ndarray], encode: Encode, seed: int) -> dict[str, float]:
         """Rows of a new domain, or of one alone, are scored among training rows, by cross-validation."""
@@ -283,19 +317,19 @@ class Custom(PairStudy):
         for part, rows in parts.items():
             new = not np.isin(self.domain[rows], self.domain[train]).all()
             pool = subsample(rows, _MAX_PROBED)
-            if new or not scores.can_match(self.domain[pool]):
+            if new or not probes.can_match(self.domain[pool]):
                 pool = np.concatenate([pool, subsample(train, _MAX_PROBED)])
             codes, domains, groups = encode(pool), self.domain[pool], self._paired.groups[pool]
-            found[f"{part}mixing"] = scores.mixing(codes, domains, groups)
+            found[f"{part}mixing"] = probes.mixing(codes, domains, groups)
             if new:
-                together = None if scores.are_classes(groups) else groups
-                found[f"{part}domain_f1"] = _macro_f1(domains, scores.probed(codes, domains, seed, together))
+                together = None if probes.are_classes(groups) else groups
+                found[f"{part}domain_f1"] = _macro_f1(domains, probes.probed(codes, domains, seed, together))
             else:
                 found[f"{part}domain_f1"] = _macro_f1(self.domain[rows], probe.predict(encode(rows)))
         return found
 
 
-def predict(options: CustomOptions, fitted: Fitted) -> pd.DataFrame:
+def predict(options: CustomPairOptions, fitted: Fitted) -> pd.DataFrame:
     ids, values = new_rows(options, fitted, "inputs")
     (x,) = fitted.encode(values).values
     codes = fitted.model.codes(fitted.weights, x, np.arange(len(x)))

@@ -13,9 +13,9 @@ from numpy.typing import ArrayLike
 from experiments.harness.plots import against_folds
 from experiments.harness.study import Picture
 from fit_jax.plots import ScorePanel, panels, scores_figure
-from nested_vae_jax import maps
-from nested_vae_jax.metrics import change_threshold
 from nested_vae_jax.plots import maps_figure
+from nested_vae_jax.scores import maps
+from nested_vae_jax.scores.metrics import change_threshold
 
 UMAP_POINTS = 1500
 _DECODINGS = {

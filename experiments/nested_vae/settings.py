@@ -37,7 +37,7 @@ class FaceOptions(PairOptions):
 
 
 @dataclass(frozen=True)
-class CustomOptions(PairOptions):
+class CustomPairOptions(PairOptions):
     inputs: Annotated[
         str,
         "The array, the columns (a for a_1…, or a+b*+c:f, with case:, not: or rest: before a pattern) or the "
@@ -113,8 +113,8 @@ BINARY = Binary(
             idle=("network", "channels"),
         ),
         "custom": Experiment(
-            "experiments.nested_vae.custom:Custom",
-            CustomOptions,
+            "experiments.nested_vae.custom:CustomPairs",
+            CustomPairOptions,
             METHODS,
             {"quick": _CUSTOM | {"seeds": 2}, "paper": _CUSTOM | {"seeds": 5}},
             "experiments.nested_vae.custom:predict",

@@ -20,14 +20,14 @@ from fit_jax.data.scales import unit_range
 from fit_jax.data.splits import Split
 from fit_jax.fitted import Fitted
 from fit_jax.plots import ScorePanel, shortened
-from nested_vae_jax import maps
-from nested_vae_jax.coder import Problem
+from nested_vae_jax.methods import MODELS
+from nested_vae_jax.models.coder import PairProblem
+from nested_vae_jax.scores import maps
 
 Encode = Callable[[np.ndarray], np.ndarray]  # from rows to their codes
 
 _COLLAPSED = 0.01  # of the prior's standard deviation
 _FIRST_CHOICES = ("nested_vae_plus", "nested_vae")
-_CONTROLS = ("pca", "linear")
 _CURES = {
     "nested_vae": "Lower --nested_weight or --nested_beta, or add --stop_target_gradient.",
     "nested_vae_plus": "Lower --plus_bottleneck or --learning_rate, and check that pairs share something.",
@@ -87,8 +87,8 @@ class PairStudy(Study):
         domains = self.domain if self.pairs_cross_domains else None
         return replace(self.dataset, split=Split(self.split(case)[0]), groups=self.group, domains=domains)
 
-    def problem(self, case: Case, data: Dataset) -> Problem:
-        return Problem.of(data)
+    def problem(self, case: Case, data: Dataset) -> PairProblem:
+        return PairProblem.of(data)
 
     def encoder(self, fitted: Fitted) -> Encode:
         return functools.partial(fitted.model.codes, fitted.weights, self.x)
@@ -166,7 +166,9 @@ class PairStudy(Study):
             title = f"To {'keep' if aim is self.kept else 'forget'}: {shortened(aim.subject)}"
             scores = {each.name: each.seed_range(self, results, name) for each in order}
             scored.append(ScorePanel(title, self.metric_titles()[name], scores))
-        return pictures.kept_and_forgotten(scored, [each.name for each in order if each.method in _CONTROLS])
+        return pictures.kept_and_forgotten(
+            scored, [each.name for each in order if MODELS[each.method].is_control]
+        )
 
     def own_pictures(self, first: Sequence[Trained], results: pd.DataFrame) -> Iterator[Picture]:
         """Yields the pictures that only this experiment has."""

@@ -8,8 +8,8 @@ from jax.typing import ArrayLike
 
 from nested_vae_jax.baselines.base import PlainVAE
 from nested_vae_jax.baselines.beta_vae import beta_vae_loss
-from nested_vae_jax.losses import gaussian_kl, paired, sample
-from nested_vae_jax.model import Losses, Tree
+from nested_vae_jax.losses.published import gaussian_kl, paired, sample
+from nested_vae_jax.models.neural import Losses, Tree
 
 
 def ada_gvae_posteriors(mean: ArrayLike, log_variance: ArrayLike) -> tuple[Array, Array]:

@@ -6,12 +6,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from nested_vae_jax.coder import Width
-from nested_vae_jax.losses import gaussian_kl, sample
-from nested_vae_jax.model import Losses, Network, Tree
+from nested_vae_jax.losses.published import gaussian_kl, sample
+from nested_vae_jax.models.coder import Width
+from nested_vae_jax.models.neural import Losses, NeuralCoder, Tree
 
 
-class PlainVAE(Network):
+class PlainVAE(NeuralCoder):
     """A baseline with one encoder and one decoder."""
 
     latent: Width = 10

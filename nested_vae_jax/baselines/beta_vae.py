@@ -7,7 +7,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from nested_vae_jax.baselines.base import Unpaired
-from nested_vae_jax.losses import beta_schedule, gaussian_kl, same_shape
+from nested_vae_jax.losses.published import beta_schedule, gaussian_kl, same_shape
 
 
 def beta_vae_loss(

@@ -9,9 +9,9 @@ import optax
 from jax import Array
 from jax.typing import ArrayLike
 
-from nested_vae_jax.denoising import Denoising
-from nested_vae_jax.losses import paired
-from nested_vae_jax.model import Losses, SharedWidth, Tree
+from nested_vae_jax.losses.published import paired
+from nested_vae_jax.models.denoising import Denoising
+from nested_vae_jax.models.neural import Losses, SharedWidth, Tree
 
 
 def _unit(codes: Array) -> Array:

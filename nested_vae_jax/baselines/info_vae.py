@@ -10,7 +10,7 @@ from jax.typing import ArrayLike
 from fit_jax.nn.functions import MMD_KERNELS, mean_discrepancy
 from nested_vae_jax.baselines.base import Unpaired
 from nested_vae_jax.baselines.beta_vae import beta_vae_loss
-from nested_vae_jax.losses import same_shape
+from nested_vae_jax.losses.published import same_shape
 
 Kernel = Literal["zhao", "rbf", "inverse_multiquadric"]
 

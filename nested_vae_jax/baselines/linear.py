@@ -6,14 +6,16 @@ from typing import Annotated
 import numpy as np
 
 from fit_jax.model import Trial, Weights
-from nested_vae_jax.coder import Coder
-from nested_vae_jax.held_out import split_pairs
-from nested_vae_jax.twin import fit_twin, twin_codes
+from nested_vae_jax.models.coder import Coder
+from nested_vae_jax.models.twin import fit_twin, twin_codes
+from nested_vae_jax.pairs.held_out import split_pairs
 from sweep_jax import Result
 
 
-class Linear(Coder):
+class LinearTwin(Coder):
     linear_latent: Annotated[int, "The width of the linear twin's code.", "[1, 256]"] = 16
+
+    is_control = True
 
     def fit(self, trial: Trial, results: Sequence[Result]) -> Weights:
         pair_split = split_pairs(trial.data, trial.seed)

@@ -10,8 +10,8 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from nested_vae_jax.baselines.base import SplitCode, halves
-from nested_vae_jax.losses import gaussian_kl, paired, same_shape, sample
-from nested_vae_jax.model import Losses, Tree
+from nested_vae_jax.losses.published import gaussian_kl, paired, same_shape, sample
+from nested_vae_jax.models.neural import Losses, Tree
 
 _REAL = 0.95
 

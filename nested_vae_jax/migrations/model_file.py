@@ -1,7 +1,9 @@
-"""Converts a model file of format 1."""
+"""Converts model files of formats 1 and 2."""
 
 from collections.abc import Mapping
 from typing import Any
+
+import numpy as np
 
 from fit_jax.model import Weights
 from nested_vae_jax.migrations.weights import renamed
@@ -28,3 +30,11 @@ def migrated(saved: dict[str, Any], weights: Weights) -> tuple[dict[str, Any], W
         "notes": notes,
     }
     return description, weights if saved["method"] == "pca" else renamed(*weights)
+
+
+def from_format_2(saved: dict[str, Any], weights: Weights) -> tuple[dict[str, Any], Weights]:
+    """Gives the weights of `pca` the form of all other principal components."""
+    if saved["method"] == "pca":
+        mean, components = weights[0]["mean"], weights[0]["components"]
+        weights = {"mean": mean, "axes": components.T, "clip": np.array(np.inf)}, {}
+    return saved, weights

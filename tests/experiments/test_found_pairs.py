@@ -79,3 +79,17 @@ def test_with_anndata_an_h5ad_file_is_read_and_its_genes_go_by_name(shell):
         del file["X"]
         file["X"] = h5py.ExternalLink("cells.h5ad", "X")
     shell.refused("nested-vae --mode=predict --data=reversed.h5ad --output=other.csv", "is a link")
+
+
+def test_the_exported_method_is_the_one_that_also_forgets(shell):
+    """One site sees more of the ill, so a code that keeps the site tells the illness better."""
+    rng = np.random.default_rng(0)
+    site = rng.integers(2, size=800)
+    ill = (rng.random(800) < np.where(site, 0.8, 0.2)).astype(int)
+    x = rng.normal(size=(800, 12)) + np.outer(ill, [0.7] * 3 + [0] * 9) + np.outer(site, [0] * 9 + [3] * 3)
+    np.savez("d.npz", x=x, ill=ill, site=site)
+    means = shell(f"{CUSTOM},linear --data=d.npz --group=ill --domain=site").means()
+    assert means["pca", "valid_group_f1"] > means["linear", "valid_group_f1"]
+    assert means["pca", "valid_overall"] < 0.05 < means["linear", "valid_overall"]
+    assert "linear is best at keeping the groups while forgetting the domains" in shell.out
+    assert "from linear" in shell("nested-vae --mode=predict --data=d.npz --output=codes.csv").out

@@ -252,3 +252,13 @@ def test_nested_vae_plus_on_real_faces(shell, real_data):
     means = results.xs("white=0.5", level="setting").groupby(["method", "metric"]).mean()
     for metric, target in {"adjusted_parity_male": 0.87, "adjusted_parity_female": 0.84}.items():
         assert means["nested_vae_plus", metric] >= max(target, means["pca", metric])
+
+
+@pytest.mark.parametrize(("split", "rows"), [("", 60), ("part", 50)])
+def test_the_final_model_learns_from_all_rows_but_given_test_rows(split, rows, tmp_path):
+    x, part = np.arange(60.0)[:, None], np.repeat(["train", "valid", "test"], [40, 10, 10])
+    np.savez(tmp_path / "d.npz", x=x, kind=np.arange(60) % 2, part=part)
+    own = study(experiment="custom", data=tmp_path / "d.npz", group="kind", split=split)
+    final = own.final_data(own.cases("pca")[0])
+    assert final.split.train.tolist() == list(range(rows))
+    assert final.encodings[0].offset == pytest.approx([x[:rows].mean()])

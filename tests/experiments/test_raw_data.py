@@ -8,7 +8,7 @@ import pytest
 from scipy import sparse
 
 from mrlns_jax import MRLNSClassifier
-from nested_vae_jax.scores import matching_scores
+from nested_vae_jax.scores.probes import matching_scores
 
 MRLNS = "mrlns --experiment=custom --seeds=1 --methods=linear"
 NESTED_VAE = "nested-vae --experiment=custom --seeds=1 --methods=pca"

@@ -97,7 +97,23 @@ def test_mistakes_are_named_before_training(arguments, message):
         NestedVAE().fit(VECTORS, **arguments)
 
 
-@pytest.mark.slow
-@parametrize_with_checks([NestedVAE(**SMALL | {"epochs": 2}), NestedVAE("linear")])
+def test_a_failed_fit_leaves_the_estimator_as_it_was():
+    table, model = pd.DataFrame(VECTORS, columns=list("vwxyz")), NestedVAE("pca", random_state=0)
+    with pytest.raises(ValueError, match="one class"):
+        model.fit(table, 0 * GROUP)
+    assert not hasattr(model, "feature_names_in_")
+    before = model.fit_transform(table, GROUP)
+    with pytest.raises(ValueError, match="one class"):
+        model.fit(table.add_prefix("new_").iloc[:, :3], 0 * GROUP)
+    np.testing.assert_array_equal(model.transform(table), before)
+
+
+@parametrize_with_checks([NestedVAE("linear")])
 def test_scikit_learns_checks(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.slow
+@parametrize_with_checks([NestedVAE(**SMALL | {"epochs": 2})])
+def test_scikit_learns_checks_of_the_network(estimator, check):
     check(estimator)

@@ -13,12 +13,12 @@ from sklearn.neighbors import NearestNeighbors
 from fit_jax.data.dataset import Dataset, Input
 from fit_jax.data.splits import Split
 from nested_vae_jax import NestedVAE
-from nested_vae_jax.coder import Problem
-from nested_vae_jax.denoising import shift_images
-from nested_vae_jax.held_out import HeldOut, split_pairs
 from nested_vae_jax.methods import FAMILY
-from nested_vae_jax.read_out import fit_read_out, read_out
-from nested_vae_jax.scores import probed
+from nested_vae_jax.models.coder import PairProblem
+from nested_vae_jax.models.denoising import shift_images
+from nested_vae_jax.models.read_out import fit_read_out, read_out
+from nested_vae_jax.pairs.held_out import HeldPairs, split_pairs
+from nested_vae_jax.scores.probes import probed
 
 RNG = np.random.default_rng(0)
 SHARED = RNG.normal(size=(300, 4))
@@ -44,7 +44,7 @@ def partner_nearest(model):
 
 
 def test_held_out_scores_by_hand():
-    held = HeldOut(np.arange(4), np.array([[0, 1], [2, 3]]), ~np.eye(2, dtype=bool))
+    held = HeldPairs(np.arange(4), np.array([[0, 1], [2, 3]]), ~np.eye(2, dtype=bool))
     codes = np.array([[0.0], [10], [2], [8]])  # The variance is 17, and that within pairs 2.
     assert held.scales(codes) == pytest.approx(np.sqrt(15 / 17 / (1 - (15 / 17) ** 2)))
     assert held.error(codes) == 0
@@ -135,7 +135,9 @@ def test_a_twin_that_would_give_the_domain_away_is_left_out():
 
 
 def test_only_images_in_small_groups_are_shifted_and_the_two_recipes_share_no_program():
-    small, large = (FAMILY.create("contrastive", {}, Problem((24, 24), "bernoulli", n, 5000)) for n in (5, 4))
+    small, large = (
+        FAMILY.create("contrastive", {}, PairProblem((24, 24), "bernoulli", n, 5000)) for n in (5, 4)
+    )
     assert (small.recipe()["shift"], large.recipe()["shift"]) == (2, 0)
     assert small.program_key() != large.program_key()
 

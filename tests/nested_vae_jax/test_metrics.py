@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from sklearn.cluster import KMeans
 
 from nested_vae_jax import adjusted_parity, change_accuracy
-from nested_vae_jax.metrics import change_threshold
+from nested_vae_jax.scores.metrics import change_threshold
 
 
 def test_adjusted_parity_against_the_authors_release_and_by_hand():

@@ -4,8 +4,8 @@ import pytest
 from sklearn.neighbors import KNeighborsClassifier
 
 from nested_vae_jax import PairSampler
-from nested_vae_jax.coder import Problem
 from nested_vae_jax.methods import FAMILY, MODELS
+from nested_vae_jax.models.coder import PairProblem
 from sweep_jax import Run, Sweep
 
 CONFIG = {"hidden": (32,), "nested_hidden": (32,), "learning_rate": 3e-3, "epochs": 60, "shared_latent": 3}
@@ -23,7 +23,7 @@ EPOCHS = 60
 
 
 def build(name, **settings):
-    return FAMILY.create(name, CONFIG | settings, Problem((40,), "gaussian", 3, 600))
+    return FAMILY.create(name, CONFIG | settings, PairProblem((40,), "gaussian", 3, 600))
 
 
 def trained_codes(name, x=X):

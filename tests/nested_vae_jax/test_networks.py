@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from fit_jax.nn.kernels import convolve, to_blocks
-from nested_vae_jax.denoising import drop_inputs
-from nested_vae_jax.networks import Networks
+from nested_vae_jax.models.denoising import drop_inputs
+from nested_vae_jax.models.networks import Networks
 
 RNG = np.random.default_rng(0)
 

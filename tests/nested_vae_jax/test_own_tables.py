@@ -10,8 +10,8 @@ from sklearn.datasets import load_digits
 from sklearn.model_selection import cross_validate
 
 from nested_vae_jax import NestedVAE
-from nested_vae_jax.coder import Problem
 from nested_vae_jax.methods import FAMILY
+from nested_vae_jax.models.coder import PairProblem
 
 RNG = np.random.default_rng(0)
 GROUP = np.arange(120) % 6
@@ -67,19 +67,18 @@ def test_one_huge_row_is_named_and_spares_the_code():
 
 
 def test_row_numbers_are_refused_in_a_cross_validation():
-    pairs = np.c_[np.arange(20), np.arange(20) + 6]
+    pairs = np.c_[np.arange(114), np.arange(114) + 6]
     with pytest.raises(ValueError, match="Give `groups` instead"):
         cross_validate(pca(), X, cv=2, params={"pairs": pairs}, error_score="raise", scoring=lambda *_: 0)
 
 
-@pytest.mark.parametrize(("recipe", "pixels"), [(None, 5 * 6), ({}, 8 * 8)])
-def test_padding_counts_in_the_loss_only_for_older_runs(recipe, pixels):
-    model = FAMILY.create("beta_vae", {"recipe": recipe}, Problem((5, 6), "bernoulli", 2, 2))
+def test_padding_does_not_count_in_the_loss():
+    model = FAMILY.create("beta_vae", {}, PairProblem((5, 6), "bernoulli", 2, 2))
     shapes = jax.eval_shape(model.method().init, jax.random.key(0), {"x": np.zeros((2, 1, 5, 6))})[0]
     params = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)
     x = model.networks.pack(np.ones((2, 5, 6)))[:, None]
     errors = jax.jit(model.errors)(params, np.zeros((2, 1, model.width)), x)
-    np.testing.assert_allclose(errors, pixels * np.log(2), rtol=1e-5)
+    np.testing.assert_allclose(errors, 5 * 6 * np.log(2), rtol=1e-5)
 
 
 def test_nnx_modules_encode_and_decode_numbers_with_gaps(tmp_path):

@@ -5,7 +5,7 @@ import pytest
 import scipy.linalg
 
 from nested_vae_jax import nested_vae_plus_loss
-from nested_vae_jax.canonical import PairMoments, shared_coordinates, unwhiten, whiten
+from nested_vae_jax.losses.canonical import PairMoments, shared_coordinates, unwhiten, whiten
 
 RNG = np.random.default_rng(0)
 

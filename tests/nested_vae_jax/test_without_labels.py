@@ -1,5 +1,6 @@
 """Pairs that are found, partial labels, the audit, AnnData and scikit-learn's conventions."""
 
+import anndata
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,8 +11,8 @@ from sklearn.model_selection import cross_val_score
 from sklearn.pipeline import make_pipeline
 
 from nested_vae_jax import NestedVAE
-from nested_vae_jax.neighbours import mutual_neighbours
-from nested_vae_jax.scores import mixing
+from nested_vae_jax.pairs.neighbours import mutual_neighbours
+from nested_vae_jax.scores.probes import mixing
 
 RNG = np.random.default_rng(0)
 KIND, BATCH = np.arange(600) % 4, np.arange(600) // 200
@@ -41,10 +42,11 @@ def test_found_pairs_share_their_type_and_cover_the_rows(kept):
     assert len(np.unique(pairs)) > 0.95 * kept.sum()
 
 
-def test_without_labels_the_network_keeps_the_type_and_forgets_the_batch_of_new_rows():
+def test_without_labels_the_default_method_keeps_the_type_and_forgets_the_batch_of_new_rows():
     new = RNG.random(600) < 0.4
-    model = NestedVAE(hidden=(32,), epochs=60, random_state=0).fit(X[~new], domains=BATCH[~new])
-    audit = model.audit(X[new], KIND[new], BATCH[new])
+    cells = anndata.AnnData(X, {"type": KIND.astype(str), "batch": BATCH.astype(str)})
+    model = NestedVAE(hidden=(32,), epochs=60, random_state=0).fit(cells[~new], domains="batch")
+    audit = model.audit(cells[new], "type", "batch")
     assert list(audit) == ["code", "pca", "chance"]
     assert audit.code.group_accuracy > 0.97
     assert audit.code.mixing > 0.85 > 0.3 > audit.pca.mixing
@@ -119,7 +121,6 @@ def test_a_pipeline_routes_domains_and_can_keep_its_y_out():
 
 
 def test_with_anndata_labels_and_genes_go_by_name(tmp_path):
-    anndata = pytest.importorskip("anndata")
     obs = pd.DataFrame({"type": pd.Categorical(KIND), "batch": BATCH}, index=[f"c{i}" for i in range(600)])
     cells = anndata.AnnData(sparse.csr_matrix(X), obs, pd.DataFrame(index=[f"g{i}" for i in range(20)]))
     model = linear().fit(cells, "type", "batch")

@@ -182,10 +182,10 @@ def write_mrlns_model(name, arrays):
 def write_vae_model(name, arrays):
     from nested_vae_jax.config import Config
     from nested_vae_jax.fitted import Fitted
+    from nested_vae_jax.model import Problem
     from nested_vae_jax.scaling import Scaling
 
     from nested_vae_jax.methods import MODELS
-    from nested_vae_jax.model import Problem
 
     (method, kind), code = VAE_MODELS[name], OWN_CODE.get(name, {})
     widths = dict.fromkeys(("latent", "outer_latent", "shared_latent", "plus_latent"), 4)

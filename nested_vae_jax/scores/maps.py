@@ -14,8 +14,8 @@ from sklearn.manifold import TSNE
 from threadpoolctl import threadpool_limits
 
 from fit_jax.plots import legend_below, shortened
-from nested_vae_jax.components import fit_components, projected, subsample
-from nested_vae_jax.scores import are_classes
+from nested_vae_jax.pairs.components import fit_components, projected, subsample
+from nested_vae_jax.scores.probes import are_classes
 
 WIDTH = 5.0  # inches
 

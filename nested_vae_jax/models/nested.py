@@ -11,8 +11,8 @@ from fit_jax.settings import declared
 from nested_vae_jax.baselines.base import Unpaired
 from nested_vae_jax.baselines.dip_vae import DipVAEI, DipVAEII
 from nested_vae_jax.baselines.info_vae import InfoVAE
-from nested_vae_jax.losses import beta_schedule, nested_vae_loss, sample
-from nested_vae_jax.model import Losses, Network, SharedWidth, Tree
+from nested_vae_jax.losses.published import beta_schedule, nested_vae_loss, sample
+from nested_vae_jax.models.neural import Losses, NeuralCoder, SharedWidth, Tree
 
 NestedHidden = Annotated[tuple[int, ...], "The hidden widths of the nested encoder and decoder."]
 Beta = Annotated[float, "The peak weight of the outer KL divergence."]
@@ -22,7 +22,7 @@ _Outer = Literal["kl", "dip_vae_i", "dip_vae_ii", "info_vae"]
 _OUTER: dict[str, type[Unpaired]] = {"dip_vae_i": DipVAEI, "dip_vae_ii": DipVAEII, "info_vae": InfoVAE}
 
 
-class Nested(Network):
+class Nested(NeuralCoder):
     """An outer VAE, and a nested one that predicts each outer code from its partner's."""
 
     outer_latent: Annotated[int, "The width of the outer code."] = 10

@@ -13,9 +13,10 @@ import scipy
 
 from fit_jax.data.dataset import Dataset
 from fit_jax.model import Tree
-from nested_vae_jax.components import fit_components, projected, subsample
-from nested_vae_jax.held_out import PairSplit
-from nested_vae_jax.pairs import PairSampler, drawn_pairs
+from nested_vae_jax.pairs.components import fit_components, projected, subsample
+from nested_vae_jax.pairs.held_out import PairSplit
+from nested_vae_jax.pairs.neighbours import domain_shifts
+from nested_vae_jax.pairs.sampler import PairSampler, drawn_pairs
 
 _SIZES = (30, 100)  # principal components
 _RIDGES = (1e-5, 1e-3, 0.01, 0.1, 1.0)  # of the mean variance within pairs
@@ -79,13 +80,6 @@ def _scatter(data: Dataset, components: Tree, seed: int) -> _Scatter:
     mean, count = z.mean(axis=0), 2 * len(differences)
     total = (z - mean).T @ (z - mean) / len(z)
     return _Scatter(mean, total, differences.T @ differences / count, shifts.T @ shifts / count)
-
-
-def domain_shifts(differences: np.ndarray, ends: np.ndarray) -> np.ndarray:
-    """Fits each domain's offset by least squares, from P differences and their 2×P domains."""
-    members = scipy.sparse.eye_array(ends.max() + 1, format="csr")
-    steps = members[ends[0]] - members[ends[1]]
-    return np.linalg.lstsq((steps.T @ steps).toarray(), steps.T @ differences, rcond=1e-10)[0]
 
 
 def fit_twin(data: Dataset, pair_split: PairSplit, width: int, seed: int) -> Twin:

@@ -10,9 +10,9 @@ import numpy as np
 
 from fit_jax.data.dataset import Dataset
 from fit_jax.model import Model, Trial, Weights
-from nested_vae_jax.losses import Likelihood
-from nested_vae_jax.metrics import change_threshold
-from nested_vae_jax.pairs import PairSampler, drawn_pairs, mixed_pairs
+from nested_vae_jax.losses.published import Likelihood
+from nested_vae_jax.pairs.sampler import PairSampler, drawn_pairs, mixed_pairs
+from nested_vae_jax.scores.metrics import change_threshold
 from sweep_jax.blocks import blocks
 
 Width = Annotated[int, "The width of the code."]
@@ -21,7 +21,7 @@ _FOUND_PAIRS = 2500  # in an epoch, at most
 
 
 @dataclass(frozen=True)
-class Problem:
+class PairProblem:
     """What a method must know about the data to build its networks.
 
     That is the shape of one input, its likelihood, the number of groups, the number of pairs in an epoch, and
@@ -64,7 +64,7 @@ def sampler(data: Dataset) -> PairSampler:
 class Coder(Model):
     """A method that gives each input a code."""
 
-    problem: Problem
+    problem: PairProblem
 
     @abstractmethod
     def codes(self, weights: Weights, x: np.ndarray, rows: np.ndarray) -> np.ndarray:
@@ -88,9 +88,8 @@ class Coder(Model):
         if "threshold" in (fitted := weights[1].get("read_out", weights[1])):
             return {"threshold_": float(fitted["threshold"])}
         data = trial.data
-        pairs = (
-            drawn_pairs(sampler(data), trial.seed, self.problem.pairs) if data.pairs is None else data.pairs.T
-        )
+        count = self.problem.pairs
+        pairs = drawn_pairs(sampler(data), trial.seed, count) if data.pairs is None else data.pairs.T
         mixed, _ = mixed_pairs(pairs, data.groups, trial.seed)
         rows, places = np.unique(mixed, return_inverse=True)
         first, second = self.codes(weights, data.values[0], rows)[places.reshape(2, -1)]

@@ -6,9 +6,9 @@ import numpy as np
 
 from fit_jax.data.dataset import Dataset
 from fit_jax.model import Tree
-from nested_vae_jax.components import subsample
-from nested_vae_jax.held_out import PairSplit
-from nested_vae_jax.twin import fit_twin, twin_codes
+from nested_vae_jax.models.twin import fit_twin, twin_codes
+from nested_vae_jax.pairs.components import subsample
+from nested_vae_jax.pairs.held_out import PairSplit
 
 Encode = Callable[[np.ndarray], np.ndarray]  # from rows to their codes
 
@@ -25,7 +25,7 @@ def _spread(codes: np.ndarray) -> float:
 
 def _keeps_domain(network: np.ndarray, twin: np.ndarray, domains: np.ndarray) -> bool:
     """Returns whether adding the twin's code helps a random forest to predict the domain."""
-    from nested_vae_jax.scores import probed
+    from nested_vae_jax.scores.probes import probed
 
     if np.bincount(domains).max() < 2:
         return True  # Nothing can be cross-validated, so nothing speaks for the twin.
@@ -43,7 +43,7 @@ def _blend_weights(
     mix the domains nearly as well. If nearly every partner is matched either way, the twin is included unless
     it `leaks` the domain.
     """
-    from nested_vae_jax.scores import mixing
+    from nested_vae_jax.scores.probes import mixing
 
     held = pair_split.held
     choices = {"network": (1, 0), "both": (1, _spread(network) / _spread(twin)), "twin": (0, 1)}
@@ -95,12 +95,9 @@ def fit_read_out(
     both = np.hstack([own, twin_codes(twin.weights, data.values[0], rows)]) * factors
     axes = np.linalg.eigh(np.cov(both.T))[1][:, ::-1][:, :width] if a else np.eye(2 * width)[:, width:]
     axes = axes * np.sign(axes[np.abs(axes).argmax(axis=0), np.arange(width)])
-    threshold = held.threshold(_pca_reduced(np.hstack([a * trial * pilot_gains, b * twin.held]), width))
+    blend = np.hstack([a * trial * pilot_gains, b * twin.held])
+    threshold = held.threshold(blend @ np.linalg.eigh(np.cov(blend.T))[1][:, -width:])
     return {"map": factors[:, None] * axes, "twin": twin.weights, "threshold": np.array(threshold)}
-
-
-def _pca_reduced(codes: np.ndarray, width: int) -> np.ndarray:
-    return codes @ np.linalg.eigh(np.cov(codes.T))[1][:, -width:]
 
 
 def read_out(weights: Tree, network: Encode, x: np.ndarray, rows: np.ndarray) -> np.ndarray:

@@ -110,12 +110,10 @@ class Networks:
             x = from_blocks(x, _BLOCK)[:, : self.shape[0], : self.shape[1]]
         return x.reshape(len(x), *self.shape)
 
-    @property
-    def pads(self) -> bool:
-        return self.convolves and any(side % _BLOCK for side in self.shape[:2])
-
     def masked(self, logits: Array) -> Array:
         """Sets the padding's logits far below zero, so that it adds no error and no gradient."""
+        if not (self.convolves and any(side % _BLOCK for side in self.shape[:2])):
+            return logits
         return jnp.where(self.pack(jnp.ones((1, *self.shape))) > 0, logits, _CERTAINLY_ZERO)
 
     def encoder(self, outputs: int) -> nn.Module:

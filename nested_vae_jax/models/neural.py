@@ -16,10 +16,10 @@ from jax import Array
 
 from fit_jax.data.dataset import Dataset
 from fit_jax.model import Epochs, Tree, Trial, Weights
-from nested_vae_jax.coder import Coder, Problem, sampler
-from nested_vae_jax.losses import reconstruction_loss
+from nested_vae_jax.losses.published import reconstruction_loss
 from nested_vae_jax.migrations.weights import upgraded
-from nested_vae_jax.networks import Networks
+from nested_vae_jax.models.coder import Coder, PairProblem, sampler
+from nested_vae_jax.models.networks import Networks
 from sweep_jax import Method, Result, Run, shuffled_batches
 from sweep_jax.blocks import by_blocks
 from sweep_jax.config import PrecisionSetting
@@ -33,7 +33,7 @@ _Kind = Literal["auto", "mlp", "conv"]
 _BLOCK_VALUES = 2**19
 
 
-class Network(Coder):
+class NeuralCoder(Coder):
     """A method that the engine trains. Subclasses give the loss, and override what differs from a plain VAE.
 
     A batch is `{"x": 2×B×…, "group": 2×B}`. Inside a model, inputs are packed (see `Networks`).
@@ -50,7 +50,7 @@ class Network(Coder):
     code_settings: tuple[str, ...] = ()  # the floats that change a trained model's outputs
     counts_groups = False  # whether a network's shape depends on the number of groups
 
-    def __init__(self, name: str, config: Mapping[str, Any], problem: Problem) -> None:
+    def __init__(self, name: str, config: Mapping[str, Any], problem: PairProblem) -> None:
         super().__init__(name, config, problem)
         sizes = self.network, self.hidden, self.channels
         self.networks = Networks(problem.shape, *sizes, problem.network, problem.decoder)
@@ -60,7 +60,7 @@ class Network(Coder):
         """Adds the recipe to the cache key, since it may depend on counts that `static_problem` omits."""
         return super().key(traced), repr(self.recipe())
 
-    def static_problem(self) -> Problem:
+    def static_problem(self) -> PairProblem:
         return replace(self.problem, pairs=0, groups=self.problem.groups if self.counts_groups else 0)
 
     def settings(self) -> dict[str, Any]:
@@ -68,12 +68,6 @@ class Network(Coder):
         replaced = self.problem.network and (self.problem.decoder or "decoder" not in self.modules())
         unused = ["hidden", "channels"] if replaced else [] if self.networks.convolves else ["channels"]
         return {name: value for name, value in own.items() if name not in unused}
-
-    def recipe(self) -> dict[str, Any]:
-        """Returns the saved recipe if there is one, so that older runs stay without the padding mask."""
-        if self.config.get("recipe") is not None:
-            return self.config["recipe"]
-        return {"masks_padding": True} if self.networks.pads else {}
 
     @property
     def width(self) -> int:
@@ -106,8 +100,7 @@ class Network(Coder):
     def apply(self, params: Tree, name: str, x: Array, batch_axes: int = 1) -> Array:
         """Runs one network on an array with `batch_axes` leading axes."""
         y: Any = self.modules()[name][0].apply({"params": params[name]}, x.reshape(-1, *x.shape[batch_axes:]))
-        if name == "decoder" and self.recipe().get("masks_padding"):
-            y = self.networks.masked(y)
+        y = self.networks.masked(y) if name == "decoder" else y
         return y.reshape(*x.shape[:batch_axes], *y.shape[1:])
 
     def gaussian(self, params: Tree, name: str, x: Array, batch_axes: int = 1) -> tuple[Array, Array]:

@@ -17,7 +17,7 @@ _MAX_CORRELATION = 0.9999
 _MIN_SCALE = 0.25  # No coordinate is scaled to zero, since a group that was never paired may need it.
 
 
-class HeldOut(NamedTuple):
+class HeldPairs(NamedTuple):
     """The held-out pairs.
 
     Attributes:
@@ -55,9 +55,7 @@ class HeldOut(NamedTuple):
         distances = scipy.spatial.distance.cdist(*codes[self.pairs])
         near, far = np.sort(distances.diagonal()), np.sort(distances[self.unrelated])
         tried = np.linspace(0, np.quantile(far, 0.9), 1000)
-        gains = np.searchsorted(near, tried, "right") / len(near) - np.searchsorted(
-            far, tried, "right"
-        ) / len(far)
+        gains = np.subtract(*(np.searchsorted(each, tried, "right") / len(each) for each in (near, far)))
         return float(np.median(tried[gains >= gains.max() - 0.02]))
 
 
@@ -65,7 +63,7 @@ class PairSplit(NamedTuple):
     """The data without the held-out rows, those rows' pairs, and whether whole groups were set aside."""
 
     rest: Dataset
-    held: HeldOut
+    held: HeldPairs
     by_group: bool
 
 
@@ -82,14 +80,14 @@ def _pairs_of(data: Dataset, rows: np.ndarray, rng: np.random.Generator) -> np.n
     return rows[np.stack([first, second])[:, np.argsort(sort_keys)[:_MAX_PAIRS]]]
 
 
-def _held_out(data: Dataset, aside: np.ndarray, rng: np.random.Generator) -> HeldOut:
-    """Builds a `HeldOut` from the rows that were set aside.
+def _held_out(data: Dataset, aside: np.ndarray, rng: np.random.Generator) -> HeldPairs:
+    """Builds a `HeldPairs` from the rows that were set aside.
 
     Rows without a partner are included, since they may be of a type that the code must keep apart.
     """
     pairs = _pairs_of(data, aside, rng)
     rows = np.union1d(pairs, rng.permutation(aside)[: 2 * _MAX_ROWS])
-    return HeldOut(rows, np.searchsorted(rows, pairs), data.groups[pairs[0], None] != data.groups[pairs[1]])
+    return HeldPairs(rows, np.searchsorted(rows, pairs), data.groups[pairs[0], None] != data.groups[pairs[1]])
 
 
 def _can_pair(data: Dataset) -> bool:

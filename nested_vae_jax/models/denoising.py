@@ -9,7 +9,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from fit_jax.nn.functions import cosine_decay, drop, moving_average
-from nested_vae_jax.model import Network, Tree
+from nested_vae_jax.models.neural import NeuralCoder, Tree
 
 _PEAK = 2.5  # times the learning rate, since the schedule spends half of its time near zero
 _SIDE_PER_SHIFT = 12
@@ -32,7 +32,7 @@ def shift_images(key: Array, images: Array, most: int) -> Array:
     )
 
 
-class Denoising(Network):
+class Denoising(NeuralCoder):
     """A method whose encoder trains on standardised inputs with dropout and, for images, random shifts.
 
     All features of an input share one running mean and one standard deviation. The optimiser is AdamW, with a
@@ -49,12 +49,16 @@ class Denoising(Network):
         idle = () if len(self.problem.shape) > 1 else ("image_shift",)
         return {name: value for name, value in super().settings().items() if name not in idle}
 
-    def recipe(self) -> dict[str, Any]:
-        """Adds the size of the image shifts. An older saved recipe has no `shift`, and gets none."""
-        if self.config.get("recipe") is not None or len(self.problem.shape) == 1:
-            return super().recipe()
+    @property
+    def shift(self) -> int:
+        """The most pixels by which training moves an image."""
+        if self.image_shift is not None:
+            return self.image_shift
         scarce = self.problem.pairs <= _LARGE_GROUP * self.problem.groups
-        return super().recipe() | {"shift": min(self.problem.shape[:2]) // _SIDE_PER_SHIFT if scarce else 0}
+        return min(self.problem.shape[:2]) // _SIDE_PER_SHIFT if scarce else 0
+
+    def recipe(self) -> dict[str, Any]:
+        return self.config.get("recipe", {"shift": self.shift} if len(self.problem.shape) > 1 else {})
 
     def initial_state(self) -> Tree:
         return {"centre": jnp.float32(0), "spread": jnp.float32(1)}
@@ -71,7 +75,7 @@ class Denoising(Network):
         if len(self.problem.shape) == 1:
             # Cancelling a domain can take every column of a table, so its dropout fades out by half time.
             rate = rate * jnp.maximum(1 - 2 * step / self.steps, 0)
-        elif most := self.recipe().get("shift", 0) if self.image_shift is None else self.image_shift:
+        elif most := self.shift:
             images = self.networks.unpack(x.reshape(-1, *x.shape[2:]))
             x = self.networks.pack(shift_images(jax.random.fold_in(key, 1), images, most)).reshape(x.shape)
         batch = {"centre": x.mean(), "spread": jnp.sqrt(x.var(axis=(0, 1)).mean()) + 1e-6}

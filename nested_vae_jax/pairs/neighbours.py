@@ -10,9 +10,8 @@ from scipy import sparse
 from scipy.sparse.csgraph import minimum_spanning_tree
 
 from fit_jax.data.dataset import Dataset
-from nested_vae_jax.components import fit_components, projected, subsample
-from nested_vae_jax.pairs import PairSampler, drawn_pairs, with_singletons
-from nested_vae_jax.twin import domain_shifts
+from nested_vae_jax.pairs.components import fit_components, projected, subsample
+from nested_vae_jax.pairs.sampler import PairSampler, drawn_pairs, with_singletons
 
 _COMPONENTS, _NEIGHBOURS = 30, 15
 _MAX_ROWS = 20_000  # The search is quadratic, so larger data is sampled.
@@ -71,6 +70,13 @@ def _by_link(values: np.ndarray, ends: np.ndarray) -> tuple[np.ndarray, np.ndarr
     table = np.zeros((high.max() + 1, high.max() + 1))
     table[low, high] = pd.Series(values).groupby([low, high]).transform("median")
     return table[low, high], minimum_spanning_tree(table).toarray()[low, high] > 0
+
+
+def domain_shifts(differences: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    """Fits each domain's offset by least squares, from P differences and their 2×P domains."""
+    members = sparse.eye_array(ends.max() + 1, format="csr")
+    steps = members[ends[0]] - members[ends[1]]
+    return np.linalg.lstsq((steps.T @ steps).toarray(), steps.T @ differences, rcond=1e-10)[0]
 
 
 def mutual_neighbours(z: np.ndarray, domains: np.ndarray) -> np.ndarray:

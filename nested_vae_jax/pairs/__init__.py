@@ -1,0 +1,1 @@
+"""Finds pairs, draws them, and holds some out."""

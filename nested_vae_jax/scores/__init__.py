@@ -1,0 +1,1 @@
+"""Measures and maps what a code keeps and forgets."""
