@@ -122,8 +122,7 @@ def test_signals_save_and_every_fault_on_the_way_to_the_end_loses_nothing(start,
         assert len(saved()) == count
         assert saved()[-1] == 2 * process.epochs_logged()  # An epoch has two steps.
 
-    Path("run/checkpoints/.manifest.json.partial").symlink_to("/dev/full")
-    refused("manifest.json", "No space left", "Nothing is lost")
+    refused("manifest.json", "too large", "Nothing is lost", file_bytes=100)
     Path("run/metrics.csv").unlink()
     refused(
         "Cannot save a checkpoint", "too large", command=f"{LONG} --checkpoint_seconds=0", file_bytes=3000
