@@ -9,9 +9,12 @@ from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
 import jax
+from jax._src.clusters import ClusterEnv, SlurmCluster  # No public name tells which address JAX will use.
 
 from experiments.harness.errors import UserError
 from sweep_jax.devices import Shard
+
+_WAIT_SECONDS = 300  # for the name of a TPU slice's first host to resolve, as in JAX
 
 
 def _alone_on_its_host() -> bool:
@@ -20,18 +23,20 @@ def _alone_on_its_host() -> bool:
     return one_each and "JAX_LOCAL_DEVICE_IDS" not in os.environ
 
 
-def _bind_address(coordinator: str) -> str | None:
-    """Returns where the first process listens: at that address alone, if other hosts can reach it there.
-
-    Debian maps a host's own name to 127.0.1.1, which they cannot. None lets JAX listen on every interface,
-    or at `JAX_COORDINATOR_BIND_ADDRESS`.
-    """
-    host = coordinator.rpartition(":")[0]
+def _bind_address(coordinator: str) -> str:
+    """Returns the one address at which the first process listens. JAX's default is every interface."""
+    bind = os.environ.get("JAX_COORDINATOR_BIND_ADDRESS") or coordinator
+    host = bind.rpartition(":")[0].strip("[]")
     with contextlib.suppress(OSError):
-        address = socket.gethostbyname(host)
-        if host not in (address, "localhost") and ipaddress.ip_address(address).is_loopback:
-            return None
-    return coordinator
+        address = ipaddress.ip_address(host if ":" in host else socket.gethostbyname(host))
+        # Debian maps a host's own name to 127.0.1.1, which the other hosts cannot reach.
+        hidden = address.is_loopback and host not in (str(address), "localhost")
+        if address.is_unspecified or (hidden and os.environ.get("SLURM_STEP_NUM_NODES") != "1"):
+            raise UserError(
+                f"'{host}' means {address} here, which is not this host's address on the network. Set "
+                "JAX_COORDINATOR_BIND_ADDRESS=ADDRESS:PORT to the one that the other hosts reach it at."
+            )
+    return bind
 
 
 @dataclass(frozen=True)
@@ -57,7 +62,7 @@ class Placement:
         address, _, port = self.coordinator.rpartition(":")
         if self.coordinator and not (address and port.isdecimal() and 0 < int(port) < 2**16):
             raise UserError(f"--coordinator needs ADDRESS:PORT, like node1:8476, not '{self.coordinator}'.")
-        if self.cluster == "slurm" and "SLURM_STEP_NODELIST" not in os.environ:
+        if self.cluster == "slurm" and not SlurmCluster.is_env_present():
             raise UserError("--cluster=slurm found no Slurm step. Start the command with srun.")
 
     @property
@@ -71,17 +76,23 @@ class Placement:
             with contextlib.suppress(AttributeError):
                 jax.config.update("jax_enable_preemption_service", False)
             detection = {"none": "deactivate", "slurm": "slurm", "tpu": None}[self.cluster]
+            address, number = self.coordinator or os.environ.get("JAX_COORDINATOR_ADDRESS"), self.process_id
+            if not self.coordinator:
+                detect = ClusterEnv.auto_detect_unset_distributed_params
+                address, _, number, _ = detect(address, None, None, None, detection, _WAIT_SECONDS)
+            alone = UserError(f"--cluster={self.cluster} found no other hosts. Use --coordinator.")
+            if not address:
+                raise alone
+            bind = address if number else _bind_address(address)
             try:
                 jax.distributed.initialize(
-                    *(self.coordinator or None, self.processes, self.process_id),
+                    *(address, self.processes, number),
                     local_device_ids=[] if self.cluster == "slurm" and _alone_on_its_host() else None,
-                    coordinator_bind_address=_bind_address(self.coordinator) if self.coordinator else None,
+                    coordinator_bind_address=bind,
                     cluster_detection_method=detection,
                 )
             except ValueError as error:
-                raise UserError(
-                    f"--cluster={self.cluster} found no other hosts. Use --coordinator."
-                ) from error
+                raise alone from error
             signal.signal(signal.SIGTERM, signal.getsignal(signal.SIGTERM))
             if len({len(jax.local_devices(index)) for index in range(jax.process_count())}) > 1:
                 raise UserError("The hosts have unequal device counts. Give all one JAX_NUM_CPU_DEVICES.")

@@ -9,7 +9,8 @@ import jax
 import pandas as pd
 import pytest
 
-from experiments.harness.cluster import Placement
+from experiments.harness.cluster import ClusterEnv, Placement
+from experiments.harness.errors import UserError
 
 COMMAND = (
     "mrlns --experiment=custom --data=rows.npz --modalities=a,b --methods=mrlns --hidden=4 --seeds=3 "
@@ -33,7 +34,7 @@ def by_flags(start, command, second=""):
 def by_slurm(start, command):
     port = free_port(range(61440, 65536))  # JAX takes the port from the job's number.
     step = {"SLURM_JOB_ID": port - 61440, "SLURM_STEP_NODELIST": "127.0.0.1", "SLURM_NTASKS": 2}
-    step |= {"SLURM_LOCALID": 0, "JAX_COORDINATOR_BIND_ADDRESS": f"127.0.0.1:{port}"}
+    step |= {"SLURM_LOCALID": 0}
     return [start(f"{command} --cluster=slurm", **step, SLURM_PROCID=rank) for rank in range(2)]
 
 
@@ -80,27 +81,38 @@ def joined(monkeypatch):
     found = {}
     monkeypatch.setattr(jax.distributed, "initialize", lambda *_, **arguments: found.update(arguments))
     monkeypatch.setattr(jax.config, "update", lambda *_: None)
+    addresses = {"node1": "192.0.2.1", "debian": "127.0.1.1", "localhost": "127.0.0.1"}
+    monkeypatch.setattr(socket, "gethostbyname", lambda name: addresses.get(name, name))
+    step = {"JOB_ID": 7, "STEP_NODELIST": "node[1-2]", "STEP_NUM_NODES": 2, "NTASKS": 2, "PROCID": 0}
+    for name, value in (step | {"LOCALID": 0}).items():
+        monkeypatch.setenv(f"SLURM_{name}", str(value))
     return lambda **flags: Placement(**flags).join() and found
 
 
 @pytest.mark.parametrize(("tasks", "devices"), [("2", []), ("8", None)])
 def test_a_slurm_task_that_has_a_host_to_itself_keeps_all_of_its_gpus(tasks, devices, joined, monkeypatch):
     """An empty list hides no GPU, and with None JAX gives each task the one of its local number."""
-    for name, value in {"STEP_NODELIST": "node[1-2]", "STEP_NUM_NODES": "2", "NTASKS": tasks}.items():
-        monkeypatch.setenv(f"SLURM_{name}", value)
+    monkeypatch.setenv("SLURM_NTASKS", tasks)
     assert joined(cluster="slurm")["local_device_ids"] == devices
 
 
-@pytest.mark.parametrize(
-    ("host", "address", "binds"),
-    [("node1", "127.0.1.1", False), ("node1", "192.0.2.1", True), ("localhost", "127.0.0.1", True)],
-)
-def test_the_coordinator_does_not_bind_to_a_name_that_only_its_own_host_reaches(
-    host, address, binds, joined, monkeypatch
-):
-    monkeypatch.setattr(socket, "gethostbyname", lambda _: address)
-    found = joined(coordinator=f"{host}:8476", processes=2, process_id=0)
-    assert found["coordinator_bind_address"] == (f"{host}:8476" if binds else None)
+def test_the_coordinator_listens_only_where_the_other_hosts_look_for_it(joined, monkeypatch):
+    assert joined(cluster="slurm")["coordinator_bind_address"] == "node1:61447"
+    for address in ("node1:8476", "localhost:8476", "[::1]:8476"):
+        assert joined(coordinator=address, processes=2, process_id=0)["coordinator_bind_address"] == address
+    monkeypatch.setattr(
+        ClusterEnv, "auto_detect_unset_distributed_params", lambda *_: ("node1:8482", 2, 0, None)
+    )
+    assert joined(cluster="tpu")["coordinator_bind_address"] == "node1:8482"
+
+
+@pytest.mark.parametrize("host", ["debian", "0.0.0.0", "[::]"])
+def test_a_name_for_no_interface_or_for_all_is_refused_until_an_address_is_given(host, joined, monkeypatch):
+    flags = {"coordinator": f"{host}:8476", "processes": 2, "process_id": 0}
+    with pytest.raises(UserError, match="JAX_COORDINATOR_BIND_ADDRESS"):
+        joined(**flags)
+    monkeypatch.setenv("JAX_COORDINATOR_BIND_ADDRESS", "192.0.2.1:8476")
+    assert joined(**flags)["coordinator_bind_address"] == "192.0.2.1:8476"
 
 
 @pytest.mark.parametrize(
