@@ -1,5 +1,6 @@
 """Works through arrays a block of rows at a time, so that they need not fit in memory."""
 
+import hashlib
 import math
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -25,6 +26,16 @@ def blocks(tree: Tree, rows: np.ndarray | None = None) -> Iterator[Tree]:
     size = max(1, _BLOCK_BYTES * count // max(tree_bytes(tree), 1))
     for first in range(0, count if rows is None else len(rows), size):
         yield take(tree, slice(first, first + size) if rows is None else rows[first : first + size])
+
+
+def fingerprint(*arrays: Any) -> str:
+    """Returns a SHA-256 digest of the arrays' types, shapes and values."""
+    digest = hashlib.sha256()
+    for array in arrays:
+        digest.update(f"{array.dtype.str}{array.shape}".encode())
+        for block in blocks(array):
+            digest.update(np.asarray(block).tobytes())
+    return digest.hexdigest()
 
 
 def per_row(function: Callable[[Tree], np.ndarray], tree: Tree) -> np.ndarray:

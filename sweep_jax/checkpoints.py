@@ -19,7 +19,7 @@ from sweep_jax.runs import Tree
 Leaves = dict[str, np.ndarray]
 Upgrade = Callable[[Leaves], Mapping[str, np.ndarray]]
 
-_FORMAT = 2
+_FORMAT = 3
 _GLOB_OR_URL = re.compile(
     r"[\[*?\\]|gs:/"
 )  # Orbax takes such a path for a glob or a URL, and loses the arrays.
@@ -78,6 +78,7 @@ class Checkpoint:
     directory: Path
     step: int
     runs: list[str]
+    data: list[str] | None  # The fingerprint of what each run trains on. Formats 1 and 2 have none.
 
     def write(self, tree: Tree) -> None:
         """Saves a tree of NumPy arrays atomically: the step is either complete or absent."""
@@ -89,6 +90,7 @@ class Checkpoint:
         arrays = {dtype: np.concatenate(leaves) for dtype, leaves in parts.items()}
         index = [[name, str(leaf.dtype), leaf.shape] for name, leaf in _named(tree).items()]
         meta = {"format": _FORMAT, "runs": self.runs, "index": index, "crc32": _checksums(arrays)}
+        meta["data"] = self.data
         contents = args.Composite(arrays=args.StandardSave(arrays), meta=args.JsonSave(meta))
         try:
             self.directory.mkdir(parents=True, exist_ok=True)
@@ -168,8 +170,8 @@ def _numbered(directory: Path) -> list[int]:
 def latest_checkpoints(directory: Path) -> list[Checkpoint]:
     """Returns the newest checkpoint of each group."""
     groups = (directory / str(number) for number in _numbered(directory))
-    newest = [(group, steps[-1]) for group in groups if (steps := _numbered(group))]
-    return [Checkpoint(group, step, _meta(group, step)["runs"]) for group, step in newest]
+    newest = [(group, steps[-1], _meta(group, steps[-1])) for group in groups if (steps := _numbered(group))]
+    return [Checkpoint(group, step, meta["runs"], meta.get("data")) for group, step, meta in newest]
 
 
 def new_group(directory: Path) -> Path:

@@ -20,7 +20,7 @@ from sweep_jax.packing import Packed
 from sweep_jax.planner import CURE, Planner, abstract
 from sweep_jax.programs import programs_for
 from sweep_jax.results import history
-from sweep_jax.rows import Rows
+from sweep_jax.rows import RunRows
 from sweep_jax.runs import Run, Tree
 from sweep_jax.step import Inputs, Progress
 
@@ -97,7 +97,7 @@ class Chunks:
         copied = take(self.layout.fetch(state), np.arange(runs))
         return with_epochs(copied, self._plan.epochs).with_params(Packed.tree)
 
-    def _resident(self, rows: Rows, state: Tree, step: int, pause: int, seconds: float) -> Iterator[Chunk]:
+    def _resident(self, rows: RunRows, state: Tree, step: int, pause: int, seconds: float) -> Iterator[Chunk]:
         steps, first, data = self._steps, step // self._steps, self._feed.whole
         drawn: Tree = rows.draw and self.layout.split(rows.inputs({}, rows.valid))
         while True:
@@ -119,7 +119,7 @@ class Chunks:
             yield (chunk := self._fetched(state, reached, step, began))
             step = chunk.step
 
-    def _streamed(self, rows: Rows, state: Tree, step: int) -> Iterator[Chunk]:
+    def _streamed(self, rows: RunRows, state: Tree, step: int) -> Iterator[Chunk]:
         steps = self._steps
         for epoch in itertools.count(step // steps):
             rows.forget_before(epoch)
@@ -138,7 +138,7 @@ class Chunks:
                     yield self._fetched(state, reached, step, began)
                     step = end
 
-    def _streamed_error(self, rows: Rows, state: Progress) -> Tree:
+    def _streamed_error(self, rows: RunRows, state: Progress) -> Tree:
         if rows.valid is None:
             return None
         total = np.zeros(self.layout.size)
@@ -151,7 +151,7 @@ class Chunks:
         """Returns how many steps fit in each duration, and at least one. All processes agree on them."""
         return self.layout.hosts.largest(*(int(np.clip(each * self._pace, 1, 2**30)) for each in seconds))
 
-    def _started(self, rows: Rows, inputs: Inputs, data: Tree) -> Progress:
+    def _started(self, rows: RunRows, inputs: Inputs, data: Tree) -> Progress:
         state = jax.block_until_ready(self._programs.start(inputs, data))
         return self._with_active(state, np.ones(len(rows.runs), bool))
 

@@ -61,14 +61,20 @@ def saved_groups(
     if len(by_name) < len(runs):
         raise ValueError("Each run needs a name of its own.")
     found = latest_checkpoints(directory) if directory and hosts.first else []
-    found = hosts.value_of_first([(str(each.directory), each.step, each.runs) for each in found])
-    checkpoints = [Checkpoint(Path(folder), step, names) for folder, step, names in found]
+    found = hosts.value_of_first([(str(each.directory), each.step, each.runs, each.data) for each in found])
+    checkpoints = [Checkpoint(Path(folder), *rest) for folder, *rest in found]
     latest = {name: each for each in checkpoints for name in each.runs}
     earliest = {name: each for each in reversed(checkpoints) for name in each.runs}
     for checkpoint in checkpoints:
         names = checkpoint.runs
         if places := [p for p, name in enumerate(names) if name in by_name and latest[name] is checkpoint]:
             members = [by_name[names[place]] for place in places]
+            other = (data := checkpoint.data) and [data[p] for p in places] != plan.fingerprints(members)
+            if hosts.largest(bool(other))[0]:  # Every process must stop, even if only one has other data.
+                raise CheckpointError(
+                    f"{checkpoint.directory} was trained on other data or rows. Train in a new folder, or "
+                    "read these runs with `load_results`."
+                )
             saved = saved_state(hosts.leaves_of_first(checkpoint.read(upgrade) if hosts.first else {}))
             state = _matched(plan, checkpoint, take(saved, np.array(places)), members[0], resumes)
             whole = len(members) == len(names)

@@ -54,6 +54,8 @@ class Sweep:
         checkpoint_seconds: The time between checkpoints. It is lengthened if saving takes several seconds.
         upgrade: A function that converts the `{name: array}` of a format-1 checkpoint before the names are
             matched. A name is a path such as `model/0/Dense_0/kernel`, and axis 0 counts the runs.
+        fingerprint: A name for the data and the runs' rows. A checkpoint that has another is refused. The
+            default is a hash of them, which reads all of the data once if there is a checkpoint folder.
 
     Examples:
         >>> import jax.numpy as jnp
@@ -84,6 +86,7 @@ class Sweep:
         runs_at_once: int | None = None,
         checkpoint_seconds: float = 25.0,
         upgrade: Upgrade | None = None,
+        fingerprint: str | None = None,
     ) -> None:
         if epochs < 1:
             raise ValueError(f"epochs must be at least 1, not {epochs}.")
@@ -91,7 +94,7 @@ class Sweep:
         check_value("shard", shard, Shard)
         check_value("runs_at_once", runs_at_once, int | None)
         used = tuple(devices or jax.local_devices())
-        self._plan = Planner(build, data, epochs, patience, precision, used, shard, runs_at_once)
+        self._plan = Planner(build, data, epochs, patience, precision, used, shard, runs_at_once, fingerprint)
         self._hosts, self._checkpoint_seconds, self._upgrade = self._plan.hosts, checkpoint_seconds, upgrade
 
     def train(
@@ -138,7 +141,7 @@ class Sweep:
             The result of each run, in the order of `runs`.
 
         Raises:
-            CheckpointError: If one of the runs is missing or has not finished.
+            CheckpointError: If one of the runs is missing, has not finished, or was trained on other data.
         """
         saved = saved_groups(self._plan, runs, Path(directory), self._upgrade, resumes=False)
         results = {name: result for group in saved for name, result in group.results().items()}
@@ -214,7 +217,7 @@ class Sweep:
 
         if saved is not None and should_shrink(saved.active, step):
             return group
-        counted = len(group.active())
+        counted, fingerprints = len(group.active()), plan.fingerprints(runs) if folder else None
         seconds = min(_EPOCHS_SECONDS, self._checkpoint_seconds)
         save_at = time.monotonic() + self._checkpoint_seconds
         with HeldSignals(hold=folder is not None) as signals:
@@ -231,7 +234,7 @@ class Sweep:
                     began = time.monotonic()
                     state = chunks.on_host(chunk.state, len(runs))
                     if folder and self._hosts.first:
-                        Checkpoint(folder, step, names).write(state)
+                        Checkpoint(folder, step, names, fingerprints).write(state)
                     # A large model is saved less often, so that saving takes a small share of the time.
                     cost = max(1, (time.monotonic() - began) / _CHEAP_SAVE_SECONDS)
                     save_at = time.monotonic() + self._checkpoint_seconds * cost

@@ -10,12 +10,13 @@ import jax
 import numpy as np
 
 from sweep_jax import devices, memory
+from sweep_jax.blocks import fingerprint
 from sweep_jax.buckets import bucket
 from sweep_jax.devices import Layout, Shard
 from sweep_jax.hosts import Hosts
 from sweep_jax.precision import Precision
-from sweep_jax.rows import Rows
-from sweep_jax.runs import Method, Run, Tree
+from sweep_jax.rows import RunRows
+from sweep_jax.runs import Clock, Drawn, Method, Run, Tree
 from sweep_jax.step import Progress, Sizes, Trainer
 
 CURE = "Use a smaller model or batch, or fewer runs."
@@ -46,13 +47,29 @@ class _Arguments:
 
     inputs: Tree = field(compare=False)
     batch: Tree = field(compare=False)
+    steps: int = field(compare=False)
     validates: bool
+
+
+def _needs_integer_steps(trainer: Trainer, state: Progress, inputs: Tree) -> bool:
+    """Returns whether the optimiser uses `Clock.steps` as a shape or in a branch. Nothing else is traced."""
+
+    def update(now: Progress, inputs: Tree, clock: Clock) -> Tree:
+        return trainer.update(now, inputs, now.model[0].tree(), now.model[0].tree(), clock)
+
+    try:
+        jax.eval_shape(update, state, inputs, Clock(state.epochs_done, state.epochs_done, np.float32(0)))  # type: ignore[arg-type]
+    except TypeError:
+        return True
+    return False
 
 
 @functools.lru_cache(16)
 def _traced(trainer: Trainer, arguments: _Arguments) -> Traced:
     one_row = abstract(arguments.batch[0], (1,))
     state, count = jax.eval_shape(lambda *a: trainer.start(*a), arguments.inputs, one_row), np.int32(1)
+    if _needs_integer_steps(trainer, state, arguments.inputs):
+        trainer = replace(trainer, fixed_steps=arguments.steps)
     step = state, arguments.inputs, abstract(*arguments.batch), Sizes._make([count] * 4), count
     return Traced(
         trainer, state, *memory.traced_bytes(jax.make_jaxpr(lambda *a: trainer.step(*a))(*step).jaxpr)
@@ -71,6 +88,7 @@ class Planner:
     devices: tuple[Any, ...]
     shard: Shard
     runs_at_once: int | None
+    fingerprint: str | None
 
     def __post_init__(self) -> None:
         paths = jax.tree.leaves_with_path(self.data)
@@ -78,10 +96,10 @@ class Planner:
         if len(set(lengths.values())) != 1:
             raise ValueError(f"The data's arrays must have one length, but have {lengths}.")
 
-    def rows(self, runs: Sequence[Run], streams: bool = False) -> Rows:
-        return Rows(runs, len(jax.tree.leaves(self.data)[0]), streams)
+    def rows(self, runs: Sequence[Run], streams: bool = False) -> RunRows:
+        return RunRows(runs, len(jax.tree.leaves(self.data)[0]), streams)
 
-    def sizes(self, rows: Rows) -> Sizes:
+    def sizes(self, rows: RunRows) -> Sizes:
         valid = 0 if rows.valid is None else rows.valid.shape[1]
         return Sizes._make(np.array([rows.steps, valid, self.epochs, self.patience or self.epochs], np.int32))
 
@@ -98,11 +116,23 @@ class Planner:
         shapes = str([row, rows.batch, inputs.settings, jax.config.values["jax_enable_x64"]])
         lengths = bucket(self.epochs, 128), rows.most_steps
         trainer = Trainer(self.build, self.precision, shapes, *lengths, rows.draw)
-        arguments = _Arguments(inputs, (row, rows.batch), rows.valid is not None)
-        try:
-            return _traced(trainer, arguments)
-        except TypeError:  # An optimiser may use `Clock.steps` as a shape, or in a Python branch.
-            return _traced(replace(trainer, fixed_steps=rows.steps), arguments)
+        found = _traced(trainer, _Arguments(inputs, (row, rows.batch), rows.steps, rows.valid is not None))
+        return found._replace(trainer=replace(trainer, fixed_steps=found.trainer.fixed_steps and rows.steps))
+
+    def fingerprints(self, runs: Sequence[Run]) -> list[str]:
+        """Returns what identifies each run's data: the arrays, and the rows that it reads of them."""
+
+        def of(run: Run) -> str:
+            train = run.batches.tables if isinstance(run.batches, Drawn) else np.unique(run.batches(0))
+            valid = () if run.valid_rows is None else np.unique(run.valid_rows)
+            parts = (np.ravel(x).astype(float) for x in (valid, *jax.tree.leaves(train)))
+            return f"{self._data_fingerprint}/{fingerprint(*parts)}"
+
+        return [self.fingerprint or of(run) for run in runs]
+
+    @functools.cached_property
+    def _data_fingerprint(self) -> str:
+        return fingerprint(*jax.tree.leaves(self.data))
 
     def layout(self, runs: Sequence[Run]) -> Layout:
         """Lays out runs of one shape. Raises `MemoryError` if a lower bound on their memory is too large.

@@ -25,7 +25,7 @@ def _stacked(trees: Sequence[Tree]) -> Tree:
     return jax.tree.map(lambda *leaves: np.stack(leaves), *trees)
 
 
-class Rows:
+class RunRows:
     """The row numbers that runs of one shape read from data of `count` rows. Axis 0 counts the runs.
 
     If the data `streams`, the host must know which rows to fetch. It then lists even the rows that a device

@@ -114,14 +114,17 @@ class Trainer:
             failed_terms={name: jnp.float32(0) for name in names},
         )
 
+    def update(self, now: Progress, inputs: Inputs, grads: Tree, params: Tree, clock: Clock) -> Tree:
+        optimizer = optax.with_extra_args_support(self.build(**inputs.settings).optimizer)
+        return optimizer.update(grads, now.optimizer, params, clock=clock)
+
     def step(self, now: Progress, inputs: Inputs, batch: Tree, sizes: Sizes, step: Array) -> Progress:
         epoch, index = jnp.divmod(step, sizes.steps)
         key, params = jax.random.fold_in(_keys(inputs.seed)[1], step), now.model[0].tree()
         gradient = _traces(self.build, self.precision, self.shapes)[1]
         (loss, (terms, state)), grads = gradient(inputs.settings, params, now.model[1], batch, key, step)
         clock = Clock(index, self.fixed_steps or sizes.steps, now.validation[jnp.maximum(epoch - 1, 0)])
-        update = optax.with_extra_args_support(self.build(**inputs.settings).optimizer).update
-        updates, optimizer = update(grads, now.optimizer, params, clock=clock)
+        updates, optimizer = self.update(now, inputs, grads, params, clock)
         terms = jax.tree.map(jnp.float32, {"loss": loss, **terms})
         fails = (now.failed_step < 0) & ~jnp.isfinite(loss)
         return now._replace(

@@ -57,9 +57,10 @@ def assert_same(a, b):
     np.testing.assert_equal(dataclasses.asdict(a), dataclasses.asdict(b))
 
 
-def mark_as_format_1(folder):
+def mark_as_format(number, folder):
     for meta in folder.rglob("meta/metadata"):
-        meta.write_text(json.dumps(json.loads(meta.read_text()) | {"format": 1}))
+        old = {name: value for name, value in json.loads(meta.read_text()).items() if name != "data"}
+        meta.write_text(json.dumps(old | {"format": number}))
 
 
 def interrupt(folder, step, monkeypatch):
@@ -102,6 +103,35 @@ def test_weights_of_another_name_or_shape_are_refused(change, words, finished, t
     for read in (sweep.restore, sweep.train):
         with pytest.raises(CheckpointError, match=f"another model: {words}"):
             read([run()], tmp_path)
+
+
+def test_a_checkpoint_of_other_data_or_rows_is_refused(finished, tmp_path):
+    changed = X.copy()
+    changed[37, 1] += 1e-6
+    other_rows = dataclasses.replace(run(), batches=shuffled_batches(np.arange(1, 49), 16, 0))
+    other_validation = dataclasses.replace(run(), valid_rows=np.arange(49, 64))
+    for data, each in [(changed, run()), (X[::-1], run()), (X, other_rows), (X, other_validation)]:
+        for read in (Sweep(LINEAR, data, epochs=2).restore, Sweep(LINEAR, data, epochs=3).train):
+            with pytest.raises(CheckpointError, match="trained on other data"):
+                read([each], tmp_path)
+    np.save(tmp_path / "x.npy", X)
+    for same in (np.load(tmp_path / "x.npy", mmap_mode="r"), np.asfortranarray(X), jnp.asarray(X)):
+        assert_same(finished, Sweep(LINEAR, same, epochs=2).train([run()], tmp_path)[0])
+
+
+def test_a_given_fingerprint_stands_for_the_data(tmp_path):
+    (first,) = Sweep(LINEAR, X, epochs=2, fingerprint="a").train([run()], tmp_path)
+    assert_same(first, Sweep(LINEAR, X + 1e-6, epochs=2, fingerprint="a").train([run()], tmp_path)[0])
+    with pytest.raises(CheckpointError, match="trained on other data"):
+        Sweep(LINEAR, X, epochs=2, fingerprint="b").train([run()], tmp_path)
+
+
+def test_format_2_resumes_without_a_fingerprint_and_then_has_one(finished, tmp_path):
+    mark_as_format(2, tmp_path)
+    sweep = Sweep(LINEAR, X, epochs=4)
+    assert_same(sweep.train([run()])[0], sweep.train([run()], tmp_path)[0])
+    with pytest.raises(CheckpointError, match="trained on other data"):
+        Sweep(LINEAR, -X, epochs=4).train([run()], tmp_path)
 
 
 def test_two_weights_whose_paths_read_the_same_stay_apart(tmp_path):
@@ -166,7 +196,7 @@ def test_format_1_alone_is_upgraded_and_takes_more_epochs(finished, tmp_path):
         moments = {name: np.roll(leaves[name], 3, axis=1) for name in ("optimizer/0/mu", "optimizer/0/nu")}
         return {name.replace("kernel", "a"): leaf for name, leaf in (leaves | moments).items()}
 
-    mark_as_format_1(tmp_path)
+    mark_as_format(1, tmp_path)
     assert set(load_results(tmp_path, upgrade=upgrade)["a"].params["layer"]) == {"a", "bias"}
     renamed = linear("a")
     with pytest.raises(CheckpointError, match="another model: upgrade gave KeyError"):
@@ -174,7 +204,7 @@ def test_format_1_alone_is_upgraded_and_takes_more_epochs(finished, tmp_path):
     (result,) = Sweep(renamed, X, epochs=4, upgrade=upgrade).train([run()], tmp_path)
     (unbroken,) = Sweep(LINEAR, X, epochs=4).train([run()])
     np.testing.assert_allclose(result.params["layer"]["a"], unbroken.params["layer"]["kernel"], rtol=1e-6)
-    assert json.loads((tmp_path / "0/12/meta/metadata").read_text())["format"] == 2
+    assert json.loads((tmp_path / "0/12/meta/metadata").read_text())["format"] == 3
     assert_same(result, Sweep(renamed, X, epochs=4, upgrade=pytest.fail).restore([run()], tmp_path)[0])
 
 

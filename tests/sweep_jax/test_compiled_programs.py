@@ -65,6 +65,19 @@ def test_other_rows_epochs_seeds_and_settings_compile_nothing(devices, compilati
     assert not compilations
 
 
+def test_a_type_error_in_the_loss_is_raised_as_it_is():
+    calls = []
+
+    def loss(*_):
+        calls.append(1)
+        raise TypeError("mine")
+
+    method = dataclasses.replace(build(), loss=loss)
+    with pytest.raises(TypeError, match="mine") as caught:
+        Sweep(lambda: method, np.ones(8, "f4"), epochs=1).train([Run("a", 0, lambda _: np.arange(8)[None])])
+    assert (len(calls), caught.value.__context__) == (1, None)
+
+
 def test_an_optimiser_may_need_the_steps_of_an_epoch_as_an_integer():
     def update(grads, state, params, *, clock):
         return jnp.ones(clock.steps).sum() - params, state

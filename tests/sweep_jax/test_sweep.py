@@ -120,12 +120,14 @@ def test_a_resumed_run_equals_an_unbroken_one(stop_after, monkeypatch, tmp_path)
 def test_finished_runs_are_loaded_and_new_ones_added(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     (first,) = Sweep(regression, DATA, epochs=2).train([run("a")], "relative")
-    # Were "a" trained again, on these labels, it would differ.
-    other = Sweep(regression, DATA | {"y": -DATA["y"]}, epochs=2)
-    again, added = other.train([run("a"), run("b")], "relative")
+    other, trained = Sweep(regression, DATA, epochs=2), set()
+    again, added = other.train(
+        [run("a"), run("b", seed=1)], "relative", log=lambda name, *_: trained.add(name)
+    )
+    assert trained == {"b"}
     assert_same(first, again)
     assert not np.allclose(added.params, first.params)
-    assert_same(added, other.restore([run("b")], "relative")[0])
+    assert_same(added, other.restore([run("b", seed=1)], "relative")[0])
 
 
 def test_each_run_stops_early_on_its_own_and_keeps_its_best_weights():
@@ -240,7 +242,7 @@ def test_a_signal_takes_effect_after_a_checkpoint(tmp_path):
 
 @pytest.mark.parametrize(
     ("change", "words"),
-    [({"format": 3}, "has format 3. Upgrade"), ({"crc32": {"float32": 0}}, "cannot be read")],
+    [({"format": 4}, "has format 4. Upgrade"), ({"crc32": {"float32": 0}}, "cannot be read")],
     ids=["newer format", "other bytes"],
 )
 def test_a_checkpoint_that_is_not_as_we_write_it_is_refused(change, words, tmp_path):
