@@ -11,9 +11,10 @@ from mrlns_jax.audit.ablations import ABLATIONS, COMPONENTS
 
 _DELTAS = {"least δ": "min", "5%": "p05", "median": "median", "95%": "p95"}
 _CAPTION = (
-    "On test rows. A removed modality is absent, or for a network and for linear replaced by its mean. A "
-    "shuffled one is another row's, and one left alone has all others removed. This describes each trained "
-    "model: one trained without a modality may do better, so the verdicts do not rest on it."
+    "On test rows. A removed modality is absent for mrlns_plus and late, and is otherwise replaced by what "
+    "the others predict of it. A shuffled one is another row's, and one left alone has all others removed. "
+    "This describes each trained model: one trained without a modality may do better, so the verdicts do "
+    "not rest on it."
 )
 _COMPLEMENTS = (
     "On test rows. The PNS is how much more often a head is right from the code R than from its "

@@ -5,116 +5,74 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from fit_jax.data.dataset import Dataset
 from fit_jax.fitted import Fitted
-from fit_jax.frames import Frames, Modality, pooled
-from fit_jax.model import Tree
-from mrlns_jax.audit.variants import ABSENT, Variant, donors, outputs_of, unchanged
-from mrlns_jax.controls.linear import Linear
+from mrlns_jax.audit.stand_ins import StandIns
+from mrlns_jax.audit.variants import donors
 from mrlns_jax.plus.prediction import NoModalityWarning
 from mrlns_jax.pns import pns_bounds
-from mrlns_jax.training.neural import Neural
 from mrlns_jax.training.predictor import block_size
 from sweep_jax.blocks import by_blocks, take
-from sweep_jax.inference import compiled
 
 COMPONENTS = ("invariant", "specific")
 ABLATIONS = ("removed", "shuffled", "alone")
 
 _QUANTILES = {"delta_min": 0, "delta_p05": 0.05, "delta_median": 0.5, "delta_p95": 0.95}
-
-
-@compiled
-def _means(inputs: list[Modality]) -> Tree:
-    """Returns the mean of each sample's real frames, that of its padding, and its length."""
-
-    def padding(x: Frames) -> jax.Array:
-        return pooled(Frames(x.values[:, ::-1], x.values.shape[1] - x.lengths))
-
-    return [(pooled(x), padding(x), x.lengths) if isinstance(x, Frames) else pooled(x) for x in inputs]
-
-
-def _overall_means(block: Callable[[np.ndarray], list[Modality]], count: int, size: int) -> Tree:
-    """Sums a block at a time, since a vector's own means are as large as the data."""
-    sums = []
-    for first in range(0, count, size):
-        own = np.arange(first, min(first + size, count))
-        means = jax.device_get(_means(block(np.resize(own, size))))
-        sums.append(jax.tree.map(lambda x, own=own: x[: len(own)].sum(axis=0, dtype=float), means))
-        sums = [jax.tree.map(lambda *parts: sum(parts), *sums)]
-    return jax.tree.map(lambda total: np.float32(total / count), sums[0])
-
-
-@compiled
-def _blank(inputs: list[Modality], means: Tree) -> list[Modality]:
-    """Replaces every sample by the mean. A sequence gets the mean length, as its own may tell the label."""
-
-    def sequence(x: Frames, real: jax.Array, padding: jax.Array, length: jax.Array) -> Frames:
-        x = x._replace(lengths=jnp.full_like(x.lengths, jnp.round(length)))
-        return x._replace(values=jnp.where(x.mask, real, padding))
-
-    return [
-        sequence(x, *mean) if isinstance(x, Frames) else 0 * x + mean.reshape(x.shape[1:])
-        for x, mean in zip(inputs, means, strict=True)
-    ]
+_FITTED_FOR_ABSENCE = ("mrlns_plus", "late")
+_BLOCKS_AT_ONCE = 4
 
 
 def ablations(fitted: Fitted, data: Dataset, rows: np.ndarray, score: Callable[..., float]) -> dict[str, Any]:
     """Returns the `score` of the outputs with `all` modalities and `none`, and each modality's figures.
 
-    A shuffled modality is replaced by another row's. A removed one is absent, or for a network replaced by
-    its mean over these rows.
+    A shuffled modality is replaced by another row's. A removed one is absent if the method is fitted for
+    that. Otherwise it is replaced by what the remaining ones predict of it, as learned on other rows.
     """
-    others = donors(np.arange(len(rows)), np.random.default_rng(0))
-    outputs = (_network_outputs if isinstance(fitted.model, Neural | Linear) else _outputs)(
-        fitted, data, rows, others
-    )
-    scores = jax.tree.map(score, outputs)
+    model, weights, rng = fitted.model, fitted.model.exported(fitted.weights), np.random.default_rng(0)
+    others, singles = donors(np.arange(len(rows)), rng), np.eye(len(data.inputs), dtype=bool)
+    # A fine-tuned BERT runs once, and its outputs stand for the text.
+    encoded = model.apply(lambda _, block: block, weights, data, rows) if model.problem.bert else None
+    size, present = block_size(data.values), data.present[rows]
+
+    def block(places: np.ndarray) -> Any:
+        return take(encoded, places) if encoded else take(data.values, rows[places])
+
+    def outputs(inputs: list[Any], has: np.ndarray) -> np.ndarray:
+        places = np.arange(len(has))
+        if encoded:
+            return by_blocks(lambda own: model.predict(weights, take(inputs, own)), places, size)
+        given = zip(data.inputs.items(), inputs, has.T, strict=True)
+        changed = {name: each._replace(values=x, present=mask) for (name, each), x, mask in given}
+        return model.outputs(weights, Dataset(changed), places)
+
+    def variants(places: np.ndarray, stand_ins: StandIns | None) -> dict[str, Any]:
+        own, other, has = block(places), block(others[places]), present[places]
+
+        def only(kept: np.ndarray) -> np.ndarray:
+            if stand_ins:
+                return outputs(stand_ins.completed(own, kept), has | ~kept)
+            return outputs(own, has & kept)
+
+        def shuffled(single: np.ndarray) -> np.ndarray:
+            inputs = [new if chosen else x for x, new, chosen in zip(own, other, single, strict=True)]
+            return outputs(inputs, np.where(single, present[others[places]], has))
+
+        found = {"all": outputs(own, has), "none": only(~singles.any(axis=0))}
+        each = map(only, ~singles), map(shuffled, singles), map(only, singles)
+        return found | dict(zip(ABLATIONS, map(list, each), strict=True))
+
+    order, parts = rng.permutation(len(rows)), []
+    halves = np.array_split(order, 1 if model.name in _FITTED_FOR_ABSENCE else min(2, len(rows)))
+    with warnings.catch_warnings(action="ignore", category=NoModalityWarning):
+        for half, rest in zip(halves, halves[::-1], strict=True):
+            stand_ins = None if model.name in _FITTED_FOR_ABSENCE else StandIns(block, rest)
+            starts = range(_BLOCKS_AT_ONCE * size, len(half), _BLOCKS_AT_ONCE * size)
+            parts += [variants(places, stand_ins) for places in np.split(half, starts)]
+    scores = jax.tree.map(lambda *each: score(np.concatenate(each)[np.argsort(order)]), *parts)
     scores = {name: scores[name] for name in ("all", "none", *ABLATIONS)}
     return scores | _complement_figures(fitted, data, rows) if "complement" in fitted.weights[0] else scores
-
-
-def _outputs(fitted: Fitted, data: Dataset, rows: np.ndarray, others: np.ndarray) -> dict[str, Any]:
-    own, other, singles = (
-        unchanged(data, rows),
-        unchanged(data, rows[others]),
-        np.eye(len(data.inputs), dtype=bool),
-    )
-    sources = {
-        "all": own,
-        "none": np.full_like(own, ABSENT),
-        "removed": [np.where(single, ABSENT, own) for single in singles],
-        "shuffled": [np.where(single, other, own) for single in singles],
-        "alone": [np.where(single, own, ABSENT) for single in singles],
-    }
-    with warnings.catch_warnings(action="ignore", category=NoModalityWarning):
-        return jax.tree.map(lambda each: outputs_of(fitted, data, Variant(each)), sources)
-
-
-def _network_outputs(fitted: Fitted, data: Dataset, rows: np.ndarray, others: np.ndarray) -> dict[str, Any]:
-    """`others` holds a place in `rows` for each row. A fine-tuned BERT runs once for all the variants."""
-    model, weights = fitted.model, jax.device_put(fitted.model.exported(fitted.weights))
-    encoded = model.apply(lambda _, block: block, weights, data, rows) if model.problem.bert else None
-
-    def block(places: np.ndarray) -> list[Modality]:
-        return take(encoded, places) if encoded else model.block(weights, data, rows[places])
-
-    means = _overall_means(block, len(rows), block_size(data.values))
-
-    def variants(places: np.ndarray) -> dict[str, Any]:
-        own, other = block(places), block(others[places])
-        blank = _blank(own, means)
-
-        def each(base: list[Modality], source: list[Modality]) -> list[Any]:
-            return [model.predict(weights, [*base[:m], x, *base[m + 1 :]]) for m, x in enumerate(source)]
-
-        found = {"all": model.predict(weights, own), "none": model.predict(weights, blank)}
-        return found | {"removed": each(own, blank), "shuffled": each(own, other), "alone": each(blank, own)}
-
-    return by_blocks(variants, np.arange(len(rows)), block_size(data.values))
 
 
 def _complement_figures(fitted: Fitted, data: Dataset, rows: np.ndarray) -> dict[str, np.ndarray]:

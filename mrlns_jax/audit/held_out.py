@@ -16,24 +16,24 @@ from fit_jax.data import arrays
 from fit_jax.data.splits import Split, cross_validation, shared_groups
 from fit_jax.data.views import aligned, as_views
 from mrlns_jax.audit import views as viewing
-from mrlns_jax.audit.views import Views
+from mrlns_jax.audit.views import Sources
 from mrlns_jax.estimators import _MRLNS
 
 _MIN_PROBABILITY = 1e-4  # A tree's certain mistake would otherwise have an infinite loss.
 
 # From rows and the names of the modalities that it may see, to N×K probabilities or N×1 values.
-Model = Callable[[Views, tuple[str, ...]], np.ndarray]
+Model = Callable[[Sources, tuple[str, ...]], np.ndarray]
 
 
 class Fold(NamedTuple):
     """The `test` rows and their `views`, a `model` that has not seen them, and the constant prediction."""
 
     test: np.ndarray
-    views: Views
+    views: Sources
     model: Model
     constant: np.ndarray
 
-    def predict(self, names: Sequence[str], replaced: Views | None = None) -> np.ndarray:
+    def predict(self, names: Sequence[str], replaced: Sources | None = None) -> np.ndarray:
         """Predicts the test rows from the named modalities. A row with none gets the constant."""
         views, outputs = self.views | (replaced or {}), np.tile(self.constant, (len(self.test), 1))
         if names and len(rows := np.flatnonzero(viewing.present(views, names))):
@@ -161,12 +161,12 @@ class HeldOut:
         """Fits a clone for each subset that is asked for, on the rows that have any of its modalities."""
         fitted: dict[tuple[str, ...], Any] = {}
 
-        def given(views: Views, names: tuple[str, ...]) -> Any:
+        def given(views: Sources, names: tuple[str, ...]) -> Any:
             if self._ours:  # Keeping every shape lets all subsets share one compilation.
                 return {name: x if name in names else viewing.absent(x) for name, x in views.items()}
             return viewing.side_by_side([views[name] for name in names])
 
-        def model(views: Views, names: tuple[str, ...]) -> np.ndarray:
+        def model(views: Sources, names: tuple[str, ...]) -> np.ndarray:
             rows, X = train[self.has(*names)[train]], given(views, names)
             if len(np.unique(self.labels[rows])) < 2:
                 return self._constant(train)

@@ -12,10 +12,10 @@ from fit_jax.data.layouts import layouts_of, selected
 from fit_jax.data.views import as_views
 from fit_jax.frames import Frames, pooled
 
-Views = dict[str, Any]
+Sources = dict[str, Any]
 
 
-def views_of(X: Any, modalities: Mapping[str, Any] | None) -> Views:
+def views_of(X: Any, modalities: Mapping[str, Any] | None) -> Sources:
     """Splits a table into its modalities. A dictionary already is split."""
     data = as_views(X)
     if data is None:
@@ -40,11 +40,11 @@ def take(x: Any, rows: np.ndarray) -> Any:
     return x.iloc[rows].reset_index(drop=True) if isinstance(x, pd.DataFrame) else x[rows]
 
 
-def rows_of(views: Views, rows: np.ndarray) -> Views:
+def rows_of(views: Sources, rows: np.ndarray) -> Sources:
     return {name: take(x, rows) for name, x in views.items()}
 
 
-def present(views: Views, names: Sequence[str]) -> np.ndarray:
+def present(views: Sources, names: Sequence[str]) -> np.ndarray:
     """Marks the rows that have any of the named modalities."""
 
     def has(x: Any) -> np.ndarray:

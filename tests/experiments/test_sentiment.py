@@ -129,12 +129,13 @@ def test_a_removed_sequence_loses_its_length(shell):
     np.savez("d.npz", text=noise, audio=audio, label=4.0 * good - 2, split=split)
     shell(f"{RUN} --data=d.npz --modalities=text,audio --nostandardise --methods=linear")
     fitted = MRLNSRegressor.load("run/models/linear.npz")._fitted
-    fitted.model.predict = lambda weights, block: block[1].lengths - 4.0
+    fitted.model.outputs = lambda weights, data, rows: data.values[1].lengths[rows] - 4.0
     data = fitted.encode({"text": noise, "audio": audio})
     errors = ablations(
         fitted, data, np.arange(120), lambda outputs: np.abs(outputs - (4.0 * good - 2)).mean()
     )
-    assert (errors["all"], errors["removed"], errors["alone"]) == (0, [0, 2], [2, 0])
+    assert (errors["all"], errors["removed"][0], errors["alone"][1]) == (0, 0, 0)
+    assert errors["removed"][1] == errors["alone"][0] == pytest.approx(2, abs=0.05)
 
 
 def test_a_model_refuses_a_file_of_other_widths_and_takes_other_lengths(planted, shell):
