@@ -35,9 +35,9 @@ def open_data(data: str, id_name: str, labels: Sequence[str], image_size: int, *
     """Opens the data for what a command asks of it. The other arguments are the fields of `Wanted`."""
     wanted = Wanted(id_name, [name for name in labels if name], image_size, **more)
     if data.startswith("tfds:"):
-        from experiments.readers.tfds import Dataset  # Slow to import.
+        from experiments.readers.tfds import TfdsSource  # Slow to import.
 
-        return Dataset(data.removeprefix("tfds:"), id_name, image_size)
+        return TfdsSource(data.removeprefix("tfds:"), id_name, image_size)
     paths = [existing(part, _EXPECTED) for part in ([data] if Path(data).exists() else data.split(","))]
     if len(paths) == 1 and paths[0].suffix.casefold() == ".h5ad":
         from experiments.readers.h5ad import AnnDataFile  # h5py is slow to import.

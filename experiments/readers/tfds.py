@@ -28,7 +28,7 @@ def _loaded(tfds: Any, name: str) -> tuple[Mapping[str, Any], Any]:
     return parts, next(iter(parts.values())).dataset_info
 
 
-class Dataset(Source):
+class TfdsSource(Source):
     """Its training, validation and test splits, end to end. The label `split` tells which is which."""
 
     def __init__(self, name: str, id_name: str, image_size: int) -> None:
