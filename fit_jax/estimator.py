@@ -101,6 +101,11 @@ class Estimator(TransformerMixin, BaseEstimator):
 
         return as_linen(network, cls._keeps_statistics)
 
+    @property
+    def _method(self) -> str:
+        """The method that the parameters ask for."""
+        return self.method
+
     def _to_save(self) -> Fitted:
         return self._fitted
 
@@ -116,7 +121,7 @@ class Estimator(TransformerMixin, BaseEstimator):
         params = fitted.notes.get("params") or {n: settings[n] for n in cls._setting_params if n in settings}
         params = with_tuples({name: value for name, value in params.items() if name in known})
         params["kinds"] = dict(params.get("kinds") or {}) or None
-        params["method"] = fitted.model.name
+        params.setdefault("method", fitted.model.name)
         estimator.__dict__.update(
             params | {name: code for name, code in own_code.items() if code is not None}
         )
@@ -133,7 +138,7 @@ class Estimator(TransformerMixin, BaseEstimator):
 
     def _changed_settings(self) -> dict[str, Any]:
         """Checks the model's settings, and returns those that differ from their defaults."""
-        check_value("method", self.method, Literal[tuple(self._family.models)])  # type: ignore[misc]
+        check_value("method", self._method, Literal[tuple(self._family.models)])  # type: ignore[misc]
         known, signature = self._family.settings(), inspect.signature(type(self)).parameters
         defaults = {name: setting.default for name, setting in known.items()}
         defaults |= {name: signature[name].default for name in self._setting_params}
@@ -149,18 +154,18 @@ class Estimator(TransformerMixin, BaseEstimator):
         params = {name: getattr(self, name) for name in self._setting_params}
         return params | {"hidden": tuple(np.ravel(self.hidden).tolist())}
 
-    def _fit_best(self, trials: Sequence[Trial], changed: Mapping[str, Any], idle: Sequence[str]) -> None:
+    def _fit_best(self, trials: Sequence[Trial], changed: Mapping[str, Any], unused: Sequence[str]) -> None:
         """Trains the trials, and keeps the one with the lowest validation error.
 
-        It warns of the parameters in `idle`, and of any `changed` setting that has no effect on the method.
+        It warns of the parameters in `unused`, and of any `changed` setting that has no effect on the method.
         """
         trials = [trial._replace(traced=trial.model.numbers() | dict(trial.traced)) for trial in trials]
         plan = Plan(trials, shard=self.shard)
         first = plan.trials[0]
-        idle = [*idle, *(name for name in changed if not first.applies(name))]
-        if idle:
-            warnings.warn(f"These have no effect on {self.method} here: {', '.join(idle)}.", stacklevel=3)
-        fitted = plan.fitted(plan.train(progress=self.method if self.verbose else None))
+        unused = [*unused, *(name for name in changed if not first.applies(name))]
+        if unused:
+            warnings.warn(f"These have no effect on {self._method} here: {', '.join(unused)}.", stacklevel=3)
+        fitted = plan.fitted(plan.train(progress=self._method if self.verbose else None))
         if all(each.failure for each in fitted):
             raise FloatingPointError(f"Training failed: {fitted[0].failure}. Try a lower learning_rate.")
         self._fitted = min((each for each in fitted if not each.failure), key=_validation_error)

@@ -1,13 +1,13 @@
 """The one path from a `Dataset` to `Fitted` models, for the estimators and the binaries."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from fit_jax.fitted import Fitted
-from fit_jax.model import Model, Trial
+from fit_jax.model import Model, Trial, Weights
 from sweep_jax import Method, Result, Sweep
 
 
@@ -57,16 +57,25 @@ class Plan:
         done = (zip(runs, sweep.restore(runs, directory), strict=True) for sweep, runs in self._sweeps)
         return {run.name: result for pairs in done for run, result in pairs}
 
-    def fitted(self, results: dict[str, Result]) -> list[Fitted]:
-        """Completes each trial from the results of its runs. One that diverged gets no weights."""
+    def fitted(
+        self, results: dict[str, Result], fit: Callable[[Trial, Sequence[Result]], Weights] | None = None
+    ) -> list[Fitted]:
+        """Completes each trial from the results of its runs. One that diverged gets no weights.
+
+        `fit` stands in for each model's own, so that a caller can keep the weights.
+        """
         found: dict[Hashable, Fitted] = {}
         # Closed-form trials that agree in all that matters are fitted once.
         keys = [
             t.name if self._runs[t.name] else (t.model, id(t.data), t.seed if t.model.seeded else None)
             for t in self.trials
         ]
-        for key, trial in dict(zip(keys, self.trials, strict=True)).items():
+        for key, trial in zip(keys, self.trials, strict=True):
+            if key in found:
+                continue
             own = [results[run.name] for run in self._runs[trial.name]]
-            weights = ({}, {}) if any(result.failure for result in own) else trial.model.fit(trial, own)
+            weights = (
+                ({}, {}) if any(result.failure for result in own) else (fit or trial.model.fit)(trial, own)
+            )
             found[key] = Fitted(trial.model, weights, trial.data.encodings, trial.data.layouts, own)
         return [found[key] for key in keys]

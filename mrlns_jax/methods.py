@@ -6,7 +6,8 @@ from typing import Any
 
 import flax.linen as nn
 
-from mrlns_jax.backbones.base import Backbone
+from fit_jax.settings import declared
+from mrlns_jax.backbones.base import Backbone, Config
 from mrlns_jax.backbones.dmd import DMD
 from mrlns_jax.backbones.misa import MISA
 from mrlns_jax.backbones.mlp import MLPBackbone
@@ -20,7 +21,6 @@ from mrlns_jax.baselines.mult import MulT
 from mrlns_jax.baselines.raven import RAVEN
 from mrlns_jax.baselines.self_mm import SelfMM
 from mrlns_jax.baselines.tfn import TFN
-from mrlns_jax.config import Config
 from mrlns_jax.target import Target
 from mrlns_jax.terms.base import Term
 from mrlns_jax.terms.paper import ConstraintTerm, CounterfactualTerm, PredictionTerm
@@ -71,6 +71,9 @@ def network(
         model = BACKBONES[name](config)
     else:
         raise ValueError(f"backbone must be one of {', '.join(BACKBONES)}, not {name!r}.")
+    if isinstance(model.config, Config):
+        defaults = {n: s.default for owner in setting_owners("mrlns") for n, s in declared(owner).items()}
+        model.config = Config(defaults | model.config)
     terms = [term(config, target) for term in METHODS[method]]
     return Attached(config, target, model, text_encoder, terms=terms, own=backbone is not None)
 

@@ -54,6 +54,12 @@ class Target:
             return np.asarray((labels - self.mean) / self.scale, np.float32)
         return self.numbers(labels)
 
+    def from_columns(self, outputs: np.ndarray) -> np.ndarray:
+        """Turns N×K log-probabilities, or one column of values, into a model's outputs."""
+        if self.task == "multiclass":
+            return outputs
+        return outputs[..., 1] - outputs[..., 0] if self.task == "binary" else outputs[..., 0]
+
     def decode(self, outputs: np.ndarray) -> np.ndarray:
         """Returns values or class numbers."""
         if self.task == "regression":

@@ -1,4 +1,6 @@
 import ast
+import collections
+import graphlib
 import os
 import shutil
 import subprocess
@@ -26,14 +28,45 @@ def call(*command, **options):
     return done.stdout
 
 
+def module_name(path):
+    return ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
+
+
+SOURCES = {
+    module_name(path): list(ast.walk(ast.parse(path.read_bytes())))
+    for package in MAY_IMPORT
+    for path in (ROOT / package).rglob("*.py")
+}
+
+
+def imports(module):
+    """Our modules that this one imports, also inside functions and for annotations."""
+    for node in SOURCES[module]:
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names if alias.name in SOURCES)
+        elif isinstance(node, ast.ImportFrom):
+            named = (f"{node.module}.{alias.name}" for alias in node.names)
+            yield from {name if name in SOURCES else node.module for name in named} & SOURCES.keys()
+
+
 @pytest.mark.parametrize("package", MAY_IMPORT)
 def test_imports_run_one_way(package):
-    nodes = [
-        node for path in (ROOT / package).rglob("*.py") for node in ast.walk(ast.parse(path.read_bytes()))
-    ]
-    names = [node.module for node in nodes if isinstance(node, ast.ImportFrom)]
-    names += [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
-    assert {name.partition(".")[0] for name in names} & set(MAY_IMPORT) <= MAY_IMPORT[package] | {package}
+    names = (name for module in SOURCES if module.partition(".")[0] == package for name in imports(module))
+    assert {name.partition(".")[0] for name in names} <= MAY_IMPORT[package] | {package}
+
+
+def test_no_modules_import_each_other_in_a_cycle():
+    graph = {module: set(imports(module)) for module in SOURCES}
+    assert set(graphlib.TopologicalSorter(graph).static_order()) == set(SOURCES)
+
+
+def test_a_class_name_has_one_meaning():
+    """Both commands have an experiment `custom`, with options of its own."""
+    classes = (
+        node for module, *_ in SOURCES.values() for node in module.body if isinstance(node, ast.ClassDef)
+    )
+    counts = collections.Counter(node.name for node in classes if not node.name.startswith("_"))
+    assert {name for name, count in counts.items() if count > 1} == {"CustomOptions"}
 
 
 def test_importing_the_losses_loads_little_and_changes_no_setting():

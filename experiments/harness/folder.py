@@ -1,9 +1,12 @@
 """The run folder: what it was trained with, and the files that it holds."""
 
 import contextlib
+import hashlib
 import importlib.metadata
 import json
-from collections.abc import Iterator, Sequence
+import shlex
+import shutil
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -15,17 +18,17 @@ from experiments.harness import flags, migrations
 from experiments.harness.errors import UserError
 from experiments.harness.record import Record
 from experiments.harness.settings import Binary, Settings
-from experiments.harness.study import Study, Trained
+from experiments.harness.study import Study
 from sweep_jax.files import replacing
 
 COLUMNS = ["method", "seed", "setting", "metric", "value"]
 
-_FORMAT = 2
+_FORMAT = 3
 _LIBRARIES = ("mrlns-nested-vae", "jax", "flax", "optax", "orbax-checkpoint", "numpy", "scikit-learn")
 # The data may move or be saved anew, since its fingerprint is checked. Seeds and methods may be added, and
 # the controls may be turned on or off.
 _FREE = ("data", "encoding", "methods", "seeds", "controls")
-_ENTRIES = ("binary", "config", "preprocessing", "versions", "fingerprint")
+_ENTRIES = ("format", "binary", "config", "preprocessing", "revisions", "versions", "fingerprint")
 _OWN = ("checkpoints", "models", "results.csv", "metrics.csv")
 
 
@@ -35,7 +38,7 @@ class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.checkpoints = path / "checkpoints"
-        self._manifest = self.checkpoints / "manifest.json"
+        self._manifest, self._finished = self.checkpoints / "manifest.json", self.checkpoints / "finished"
 
     def settings_to_train(self, asked: Settings) -> Settings:
         """Returns `asked` with the folder's seeds and methods. It may raise the epochs, and no more."""
@@ -50,6 +53,11 @@ class RunFolder:
                 )
             return asked
         saved = self._saved_settings(asked.binary)
+        if changed := self._changed_rules(asked.binary):
+            raise UserError(
+                f"{self.path} was trained by another version, with other rules for {', '.join(changed)}. It "
+                f"still works with --mode=eval and --mode=predict. {self._how_to_repeat(asked.binary)}"
+            )
         before, now = saved.values["epochs"], asked.values["epochs"]
         if len(before) == len(now) == 1 and now > before:
             saved = replace(saved, values={**saved.values, "epochs": now})
@@ -73,6 +81,24 @@ class RunFolder:
         return replace(
             asked, values={**asked.values, **{name: saved.values[name] for name in ("methods", "seeds")}}
         )
+
+    def stores_current_models(self, binary: Binary) -> bool:
+        """Whether its runs can be scored again without fitting anything. Older formats kept only networks."""
+        current = self._manifest.exists() and self._read_manifest()["format"] == _FORMAT
+        return current and not self._changed_rules(binary)
+
+    def stored_results(self, binary: Binary) -> str:
+        """Returns the summary as it was written, or else the mean of each score."""
+        if (summary := self.path / "summary.md").exists():
+            text = summary.read_text("utf-8")
+        elif len(results := self.read_results()):
+            text = results.groupby(["method", "setting", "metric"], sort=False).value.mean().to_string()
+        else:
+            raise UserError(
+                f"{self.path} has no results from the version that trained it. {self._how_to_repeat(binary)}"
+            )
+        report = f"\nReport: {page}" if (page := self.path / "report.html").exists() else ""
+        return f"{text}\nThese are the stored results, since another version trained {self.path}.{report}"
 
     def record(self) -> Record:
         return Record(self._read_manifest()["preprocessing"] if self._manifest.exists() else {})
@@ -98,11 +124,16 @@ class RunFolder:
             config = flags.as_flags(study.settings)
             if saved and saved["config"].get("epochs") != config["epochs"]:
                 (self.path / "results.csv").unlink(missing_ok=True)  # Its scores are of fewer epochs.
+                if self._finished.exists():
+                    shutil.rmtree(self._finished)
+            revisions = study.settings.binary.revisions()
             manifest = {
                 "format": _FORMAT,
                 "binary": study.settings.binary.name,
                 "config": config,
                 "preprocessing": study.record,
+                "revisions": saved.get("revisions", {})
+                | {name: revisions[name] for name in (study.settings.experiment, *study.methods)},
                 "versions": saved.get("versions")
                 or {name: importlib.metadata.version(name) for name in _LIBRARIES},
                 "fingerprint": study.fingerprint,
@@ -112,6 +143,8 @@ class RunFolder:
                 "config.flags", "".join(f"--{name}={value}\n" for name, value in config.items()).encode()
             )
             yield
+            # Scoring adds to the record.
+            self.write("checkpoints/manifest.json", json.dumps(manifest, indent=1).encode())
 
     def read_results(self) -> pd.DataFrame:
         """Returns the rows of an earlier command, or none if the file is missing or in another form."""
@@ -126,8 +159,14 @@ class RunFolder:
         self.write("results.csv", results.to_csv(index=False).encode())
 
     def write(self, name: str, contents: bytes) -> None:
-        with replacing(self.path / name) as file:
+        with replacing(self.writable(self.path / name)) as file:
             file.write(contents)
+
+    def writable(self, path: Path) -> Path:
+        """Removes a link at that path, since a folder from elsewhere could point it at any file."""
+        if path.is_symlink():
+            path.unlink()
+        return path
 
     def owns(self, path: Path) -> bool:
         """Whether the folder keeps a file of its own there."""
@@ -136,17 +175,14 @@ class RunFolder:
     def model(self, method: str) -> Path:
         return self.path / "models" / f"{method}.npz"
 
-    def export(self, study: Study, runs: Sequence[Trained]) -> None:
-        """Saves one run of each method, and their order, which is best first."""
-        for case, fitted in runs:
-            notes = {**study.model_notes, "seen": fitted.model.attributes(fitted.weights, study.trial(case))}
-            replace(fitted, notes=notes).save(self.model(case.method), study.settings.binary.family)
-        self.write("models/ranking.txt", "".join(f"{case.name}\n" for case, _ in runs).encode())
+    def finished(self, run: str) -> Path:
+        """Where a run's finished weights are kept. Its name may be too long for a file's."""
+        return self._finished / f"{hashlib.sha256(run.encode()).hexdigest()[:16]}.npz"
 
     def exported_methods(self) -> list[str]:
         ranking = self.path / "models" / "ranking.txt"
         if not (ranking.exists() and (names := ranking.read_text("utf-8").split())):
-            raise UserError(f"{self.path} has no finished model. Finish the training, or run --mode=eval.")
+            raise UserError(f"{self.path} has no finished model. Finish the training.")
         return [name.partition("/")[0] for name in names]
 
     def _read_manifest(self) -> dict[str, Any]:
@@ -156,8 +192,8 @@ class RunFolder:
                 raise UserError(
                     f"{self.path} has format {manifest['format']}. Upgrade this package to open it."
                 )
-            if manifest["format"] == 1:
-                manifest["preprocessing"] = migrations.record(manifest)
+            for version in range(manifest["format"], _FORMAT):
+                manifest = migrations.MIGRATIONS[version](manifest)
             return {key: manifest[key] for key in _ENTRIES}
         except (ValueError, KeyError, TypeError) as error:
             raise UserError(f"{self._manifest} is damaged. Restore it, or use another --workdir.") from error
@@ -169,6 +205,19 @@ class RunFolder:
         if unknown := manifest["config"].keys() - {"experiment", *flags.all_flags(binary)}:
             raise UserError(f"{self.path} has the setting --{min(unknown)}. Upgrade this package to open it.")
         return flags.resolve(binary, manifest["config"], use_preset=False)
+
+    def _changed_rules(self, binary: Binary) -> list[str]:
+        """Returns the experiment and the methods whose revisions are no longer the folder's."""
+        now = binary.revisions()
+        return [name for name, then in self._read_manifest()["revisions"].items() if now.get(name) != then]
+
+    def _how_to_repeat(self, binary: Binary) -> str:
+        words = (
+            binary.name,
+            f"--flagfile={self.path / 'config.flags'}",
+            f"--workdir={self.path.resolve()}-new",
+        )
+        return f"To train it again in a new folder, run: {shlex.join(words)}"
 
     def _refuse_changes(self, saved: Settings, asked: Settings, cure: str) -> None:
         old, new = flags.as_flags(saved), flags.as_flags(asked)

@@ -26,7 +26,9 @@ def help_text(binary: Binary, experiment: str | None = None) -> str:
     methods = dict.fromkeys(method for key in shown for method in binary.experiments[key].methods)
     for name in dict.fromkeys(name for own in known.values() for name in own):
         owners = {
-            k: own[name] for k, own in known.items() if name in own and name not in binary.experiments[k].idle
+            k: own[name]
+            for k, own in known.items()
+            if name in own and name not in binary.experiments[k].irrelevant
         }
         if owners:
             entries[name] = _entry(binary, owners, list(methods), len(owners) < len(shown))

@@ -1,9 +1,9 @@
-"""What it takes to open a run folder of format 1."""
+"""Converts the manifest of an older run folder, in memory."""
 
+from collections.abc import Callable
 from typing import Any
 
-from mrlns_jax.migrations import model_file as mrlns
-from nested_vae_jax.migrations import model_file as nested_vae
+Manifest = dict[str, Any]
 
 # A run is named by its swept settings in this order, and is found in its checkpoint by that name.
 SETTING_ORDER = (
@@ -17,21 +17,23 @@ SETTING_ORDER = (
     *("hamaguchi_sparsity", "mathieu_adversarial", "mathieu_kl", "temperature", "contrastive_dropout"),
     "contrastive_weight_decay",
 )
-_BASELINES = ("tfn", "lmf", "mfn", "graph_mfn", "mfm", "mctn", "raven")
 
 
-def record(manifest: dict[str, Any]) -> dict[str, Any]:
-    """Returns the manifest's `preprocessing`, with the recipes that it left unsaid."""
-    found, config = dict(manifest["preprocessing"]), manifest["config"]
-    if manifest["binary"] == "mrlns":
-        for method in (*mrlns.ON_A_BACKBONE, *_BASELINES, "linear"):
-            found[f"recipe of {method}"] = mrlns.recipe(method, config.get("backbone", "mlp"))
-        if config["experiment"] == "sentiment":
-            found |= {"label range": [-3.0, 3.0], "bucketed batches": False}
-        if "modalities" in found:
-            found["modalities"] = {name: mrlns.encoding(each) for name, each in found["modalities"].items()}
-        return found
-    if config["experiment"] == "custom":
-        scaling = {name: found.pop(name) for name in ("shape", "offset", "scale")}
-        found["modalities"] = {"x": nested_vae.encoding("x", scaling)}
-    return found | {f"recipe of {method}": {} for method in config["methods"].split(",")}
+def _from_format_1(manifest: Manifest) -> Manifest:
+    """Only folders of `synthetic` can still be trained, and those recorded no preprocessing."""
+    return manifest | {"preprocessing": {}}
+
+
+def _from_format_2(manifest: Manifest) -> Manifest:
+    """Release 0.2 fitted everything by revision 1, but kept older rules for the NestedVAE folders of 0.1."""
+    older = manifest["binary"] == "nested-vae" and manifest["versions"]["mrlns-nested-vae"].startswith("0.1")
+    record = manifest["preprocessing"]
+    recipes = [name for name in record if name.startswith("recipe of ")]
+    methods = [*manifest["config"]["methods"].split(","), *(name.split()[-1] for name in recipes)]
+    revisions = dict.fromkeys([manifest["config"]["experiment"], *methods], 0 if older else 1)
+    kept = {name: entry for name, entry in record.items() if name not in (*recipes, "scores")}
+    return manifest | {"preprocessing": kept, "revisions": revisions}
+
+
+# By format, what converts a manifest to the next.
+MIGRATIONS: dict[int, Callable[[Manifest], Manifest]] = {1: _from_format_1, 2: _from_format_2}

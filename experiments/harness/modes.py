@@ -12,19 +12,17 @@ import jax
 
 from experiments.harness import flags
 from experiments.harness.errors import UserError
+from experiments.harness.export import export
 from experiments.harness.folder import RunFolder
 from experiments.harness.metrics_log import MetricsLog
 from experiments.harness.outcome import evaluate
 from experiments.harness.predict import predict
 from experiments.harness.record import Record
 from experiments.harness.report import write_report
-from experiments.harness.selection import best_runs
 from experiments.harness.settings import Binary, Settings
 from experiments.harness.study import Study, Trained
 from experiments.harness.training import Training
 from sweep_jax.hosts import Hosts
-
-_SCORES = 2  # Raised when a release adds metrics, so that a folder's earlier runs are scored again.
 
 
 def carry_out(binary: Binary, command: flags.Command) -> list[str]:
@@ -45,10 +43,14 @@ def carry_out(binary: Binary, command: flags.Command) -> list[str]:
     if command.mode == "predict":
         print(predict(binary, command, folder))
         return []
-    study = _study(folder.settings_to_evaluate(binary, dict(command.given), "eval"), folder.record())
-    training = Training(study, folder.checkpoints, {})
+    settings = folder.settings_to_evaluate(binary, dict(command.given), "eval")
+    if not folder.stores_current_models(binary):
+        print(folder.stored_results(binary))
+        return []
+    study = _study(settings, folder.record())
+    training = Training(study, folder, None)
     with folder.opened(study), contextlib.closing(MetricsLog(folder, tensorboard=False)) as log:
-        return _report(study, folder, training.runs(False, log), reuse=False)
+        return _report(study, folder, training, training.runs(log), reuse=False)
 
 
 def _train(asked: Settings, command: flags.Command) -> list[str]:
@@ -58,31 +60,30 @@ def _train(asked: Settings, command: flags.Command) -> list[str]:
     own = (folder.settings_to_train(asked) if hosts.first else asked).values
     mine = [own["methods"], own["seeds"], folder.record() if hosts.first else {}]
     methods, seeds, record = hosts.value_of_first(mine)
-    reuse = record.get("scores") == _SCORES
     study = _study(replace(asked, values={**own, "methods": tuple(methods), "seeds": seeds}), Record(record))
     shared = flags.as_flags(study.settings) | {"data": study.fingerprint, "shard": command.placement.shard}
     if odd := [name for name, value in hosts.value_of_first(shared).items() if shared.get(name) != value]:
         raise UserError(f"--{odd[0]} differs from the first host's. Give every host the same.")
-    training = Training(study, folder.checkpoints, placement)
+    training = Training(study, folder, placement)
     training.check_memory()
     hosts.largest(0)  # The folder is made only once every host has passed these checks.
     if not hosts.first:
-        list(training.runs(True, None))
+        list(training.runs(None))
         jax.distributed.shutdown()
         return []
+    reuse = folder.stores_current_models(asked.binary)
     with folder.opened(study), contextlib.closing(MetricsLog(folder, command.tensorboard)) as log:
-        training.warn_of_idle_settings(flags.changed_settings(asked, command.given.get("preset", "quick")))
-        runs: Iterable[tuple[str, list[Trained]]] = training.runs(True, log)
+        training.warn_of_unused_settings(flags.changed_settings(asked, command.given.get("preset", "quick")))
+        runs: Iterable[tuple[str, list[Trained]]] = training.runs(log)
         if command.placement.distributed:  # The others need not wait for the scoring.
             runs = list(runs)
             jax.distributed.shutdown()
-        return _report(study, folder, runs, reuse)
+        return _report(study, folder, training, runs, reuse)
 
 
 def _study(settings: Settings, record: Record) -> Study:
     with warnings.catch_warnings(record=True) as caught:
         study = pkgutil.resolve_name(settings.binary.experiments[settings.experiment].study)(settings, record)
-    record["scores"] = _SCORES
     for warning in caught:
         warnings.warn(warning.message, stacklevel=1)
         study.notes.append(f"In the data: {warning.message}")
@@ -90,11 +91,15 @@ def _study(settings: Settings, record: Record) -> Study:
 
 
 def _report(
-    study: Study, folder: RunFolder, runs: Iterable[tuple[str, list[Trained]]], reuse: bool
+    study: Study,
+    folder: RunFolder,
+    training: Training,
+    runs: Iterable[tuple[str, list[Trained]]],
+    reuse: bool,
 ) -> list[str]:
     outcome = evaluate(study, folder, runs, reuse)
     if study.settings.binary.experiments[study.settings.experiment].predictor:
-        folder.export(study, best_runs(study, outcome.results, outcome.finished))
+        export(study, outcome, training, folder)
     print(write_report(study, outcome, folder))
     print(f"Report: {folder.path / 'report.html'}")
     for message in study.warnings(outcome.results):

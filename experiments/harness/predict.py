@@ -22,6 +22,13 @@ def _as_text(cell: object) -> object:
     return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
 
 
+def _holds(source: str, file: Path) -> bool:
+    """Returns whether the file is one of those that `--data` names, or lies in a folder that it names."""
+    paths = [Path(part) for part in (source, *source.split(",")) if part and file.exists()]
+    inputs = (own for path in paths for own in (path.rglob("*") if path.is_dir() else [path]))
+    return any(own.exists() and own.samefile(file) for own in inputs)
+
+
 def predict(binary: Binary, command: flags.Command, folder: RunFolder) -> str:
     """Returns a sentence on what it did."""
     given, output = dict(command.given), command.output
@@ -34,10 +41,11 @@ def predict(binary: Binary, command: flags.Command, folder: RunFolder) -> str:
         raise UserError(
             "--mode=predict needs the new rows in --data, and a .csv, .tsv or .npz file in --output."
         )
-    inputs = {Path(path).resolve() for path in settings.values["data"].split(",")}
-    if output.resolve() in inputs or folder.owns(output):
+    trained_on = folder.settings_to_evaluate(binary, {}, "predict").values
+    sources = settings.values["data"], trained_on["data"], trained_on["split"]
+    if folder.owns(output) or any(_holds(source, output) for source in filter(None, sources)):
         raise UserError(f"--output would replace {output}, which is in use. Give another name.")
-    models = folder.exported_methods()
+    models = sorted(folder.exported_methods(), key=lambda name: binary.family.models[name].is_control)
     if (method := wanted or models[0]) not in models:
         raise UserError(f"--methods: {folder.path} has no model '{method}'. {choices(method, models)}")
     with as_user_error(f"--data: {settings.values['data']}: "):
@@ -50,5 +58,5 @@ def predict(binary: Binary, command: flags.Command, folder: RunFolder) -> str:
             separator = "\t" if output.suffix.casefold() == ".tsv" else ","
             text = table.select_dtypes(exclude="number").map(_as_text)
             table.assign(**text).to_csv(file, index=False, sep=separator)
-    why = "" if wanted or len(models) == 1 else ", the best method on validation data"
+    why = "" if wanted or len(models) == 1 else ", which the run chose on validation data"
     return f"Wrote {len(table):,} rows to {output}, from {method}{why}."

@@ -1,4 +1,4 @@
-"""What a run folder fixes when it is first trained, so that later versions of the code cannot change it."""
+"""What a run folder fixes when it is first trained, so that nothing is fitted a second time."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -10,7 +10,7 @@ from fit_jax.data.dataset import Dataset
 
 
 class Record(dict[str, Any]):
-    """The encodings and the recipes, in JSON's types. A new folder's starts empty."""
+    """The encodings and the audit, in JSON's types. A new folder's starts empty."""
 
     def keep(self, name: str, make: Callable[[], Any]) -> Any:
         """Returns the recorded entry. If there is none yet, `make` gives it."""

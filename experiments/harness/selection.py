@@ -31,7 +31,10 @@ def ranking(study: Study, results: pd.DataFrame, prefix: str = "valid_") -> pd.D
 
 
 def best_runs(study: Study, results: pd.DataFrame, finished: dict[str, list[Trained]]) -> list[Trained]:
-    """Returns, for each method of the `ranking` that `--methods` names, the best run at its setting."""
+    """Returns, for each method of the `ranking` that `--methods` names, the best run at its setting.
+
+    The controls come last.
+    """
     results = results[results.method.isin(study.options.methods)]
     scores = _scores(study, results).sort_values("cost", kind="stable")
     chosen = ranking(study, results)[["method", "choice"]].merge(scores).drop_duplicates("method")
@@ -40,4 +43,5 @@ def best_runs(study: Study, results: pd.DataFrame, finished: dict[str, list[Trai
         for each in finished.values()
         for case, run in each
     }
-    return [runs[key] for key in zip(chosen.method, chosen.seed, chosen.setting, strict=True)]
+    best = [runs[key] for key in zip(chosen.method, chosen.seed, chosen.setting, strict=True)]
+    return sorted(best, key=lambda run: study.is_control(run[0].method))

@@ -34,7 +34,8 @@ class Experiment:
     """`study` is the `module:class` of its `Study`, which is slow to import. Presets override defaults.
 
     `predictor` is the `module:function` that makes a table of predictions from settings and a `Fitted`.
-    `idle` names the models' settings that cannot matter in this experiment, which `--help` leaves out.
+    `irrelevant` names the models' settings that cannot matter in this experiment, which `--help` leaves out.
+    `revision` is raised whenever the same flags would read, split or score the data in another way.
     """
 
     study: str
@@ -42,7 +43,8 @@ class Experiment:
     methods: tuple[str, ...]
     presets: Mapping[str, Mapping[str, Any]]
     predictor: str | None = None
-    idle: tuple[str, ...] = ()
+    irrelevant: tuple[str, ...] = ()
+    revision: int = 1
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,10 @@ class Binary:
     description: str
     family: Family
     experiments: Mapping[str, Experiment]
+
+    def revisions(self) -> dict[str, int]:
+        """Returns the revision of each experiment and each method, by its name."""
+        return {name: each.revision for name, each in {**self.experiments, **self.family.models}.items()}  # type: ignore[attr-defined]
 
 
 def sweepable(setting: Setting) -> bool:

@@ -1,12 +1,10 @@
 """What an experiment gives the driver."""
 
-import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
@@ -17,20 +15,12 @@ from fit_jax.data.dataset import Dataset
 from fit_jax.fitted import Fitted
 from fit_jax.metric import Metric
 from fit_jax.model import Trial
-from sweep_jax.blocks import blocks
+
+REFIT = {"refit": 1}  # the fold of the case that trains on `final_data`
 
 
 def setting_name(values: Mapping[str, float]) -> str:
     return ";".join(f"{name}={as_text(value)}" for name, value in values.items()) or "all"
-
-
-def fingerprint(*arrays: np.ndarray) -> str:
-    digest = hashlib.sha256()
-    for array in arrays:
-        digest.update(f"{array.dtype.str}{array.shape}".encode())
-        for block in blocks(array):
-            digest.update(np.ascontiguousarray(block).data)
-    return digest.hexdigest()
 
 
 @dataclass(frozen=True)
@@ -115,6 +105,9 @@ class Study(ABC):
         self.folds: list[dict[str, float]] = [{}]
         self.published: dict[tuple[str, str, str], float] = {}
 
+    def is_control(self, method: str) -> bool:
+        return self.settings.binary.family.models[method].is_control
+
     def cases(self, method: str) -> list[Case]:
         seeds, grid = range(self.options.seeds), self.settings.grid()
         return [Case(method, seed, fold, swept) for seed in seeds for swept in grid for fold in self.folds]
@@ -122,13 +115,10 @@ class Study(ABC):
     def config(self, **swept: Any) -> dict[str, Any]:
         return self.settings.config(**swept)
 
-    def trial(self, case: Case) -> Trial:
-        """Returns the case's model and data. The model has the recipe that the folder first gave it."""
-        data, create = self.data(case), self.settings.binary.family.create
-        config, problem = self.config(**case.swept), self.problem(case, data)
-        unswept = {name: value for name, value in config.items() if name not in case.swept}
-        recipe = self.record.keep(f"recipe of {case.method}", create(case.method, unswept, problem).recipe)
-        model = create(case.method, config | {"recipe": recipe}, problem)
+    def trial(self, case: Case, data: Dataset | None = None) -> Trial:
+        """Returns the case's model, with the case's data unless other `data` is given."""
+        data, family = data or self.data(case), self.settings.binary.family
+        model = family.create(case.method, self.config(**case.swept), self.problem(case, data))
         return Trial(case.name, case.seed, model, data, case.traced)
 
     @abstractmethod

@@ -13,16 +13,9 @@ MOSI_RANGE = (-3.0, 3.0)
 
 _SIMS_RANGE = (-1.0, 1.0)
 _NAMES = {"mosi": "CMU-MOSI", "mosei": "CMU-MOSEI", "sims": "CH-SIMS"}
-# The standard files' numbers of clips. The second for MOSEI is what its SDK's files give.
-_SIZES = {2199: "mosi", 22_856: "mosei", 22_860: "mosei", 2281: "sims"}
 # The upper edges of all classes of CH-SIMS but the last, as MMSA has them.
 _SIMS_EDGES = {"acc5": (-0.7, -0.1, 0.1, 0.7), "acc3": (-0.1, 0.1), "acc2": (0.0,)}
 _STRAY_SHARE = 0.01  # Old files of MOSEI have a few labels of up to 5.
-
-
-def recognised(flag: str, clips: int) -> str | None:
-    """Returns the corpus that `--corpus` names, or else the one that has this many clips, if any."""
-    return _SIZES.get(clips) if flag == "auto" else flag
 
 
 def label_range(key: str | None, labels: np.ndarray) -> tuple[float, float]:

@@ -1,9 +1,7 @@
 """MRLNS on a user's own modalities."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
-from functools import partial
-from typing import Any
+from dataclasses import replace
 
 import jax
 import numpy as np
@@ -12,26 +10,27 @@ import pandas as pd
 from experiments.harness.errors import UserError, as_user_error, choices
 from experiments.harness.record import Record
 from experiments.harness.settings import Settings
-from experiments.harness.study import Case, ReportTable, Trained, fingerprint, setting_name
+from experiments.harness.study import Case, ReportTable, Trained, setting_name
 from experiments.mrlns import verdicts
 from experiments.mrlns.partition import Partition, partition, warn_of_absent_classes
 from experiments.mrlns.scorer import Scorer
-from experiments.mrlns.settings import CustomOptions
 from experiments.mrlns.study import OPTIMISM, ModalityStudy, shapes
 from experiments.readers import labelled
-from experiments.readers.gathered import as_inputs, gathered, new_rows, open_to_train
+from experiments.readers.gathered import as_inputs, gathered, open_to_train
 from experiments.readers.overview import columns_table, fingerprinted
 from experiments.readers.own_data import named
 from experiments.readers.source import Features
 from fit_jax.data.dataset import Dataset
 from fit_jax.data.kinds.sequence import framed
 from fit_jax.data.review import warn_of_suspects
+from fit_jax.data.splits import Split
 from fit_jax.fitted import Fitted
 from mrlns_jax.audit.intervals import Estimate
 from mrlns_jax.audit.scores import predictions
 from mrlns_jax.family import CONTROLS, grid_kind
 from mrlns_jax.target import Target
 from mrlns_jax.training.predictor import Problem
+from sweep_jax.blocks import fingerprint
 
 
 def _typed(text: np.ndarray) -> np.ndarray:
@@ -65,12 +64,10 @@ class Custom(ModalityStudy):
             raise UserError(f"--modalities includes the label '{flags['label']}'. Leave it out.")
         columns, features = gathered(source, flags, "modalities", dict.fromkeys(names))
         labels, classes = labelled.labels(flags["label"], columns["label"], options.task, options.match_case)
-        if classes and isinstance(next(iter(record.get("label", {}).get("names", ())), None), str):
-            labels = labels.astype(str)  # Format 1 took every class as text.
-        elif classes and not source.typed and labels.dtype.kind == "U":
+        if classes and not source.typed and labels.dtype.kind == "U":
             labels = _typed(labels)
         with as_user_error("--label: "):
-            known = (record.get("label", {}).get("names") or np.unique(labels).tolist()) if classes else []
+            known = np.unique(labels).tolist() if classes else []
             truth = Target.of_classes(known).numbers(labels) if classes else labels
         parts = partition(flags, columns, truth, classes, options.folds, options.match_case)
         if any(np.ptp(truth[split.train]) == 0 for split in parts.splits):
@@ -81,7 +78,13 @@ class Custom(ModalityStudy):
             warn_of_absent_classes(parts.splits, truth, known)
         self.names, self._has_split = [each.name for each in features], "split" in flags
         self.folds = [{"fold": fold + 1} for fold in range(options.folds)] if options.folds else [{}]
-        self._prepare(features, labels, known, parts)
+        self._features, self._labels_as_given, self._classes, self._parts = features, labels, known, parts
+        self._splits = dict(zip(map(setting_name, self.folds), parts.splits, strict=True))
+        self._encoded: dict[tuple[str, str], Dataset] = {}
+        self._first, *_ = (
+            self.data(Case(m, 0, fold, {})) for fold in self.folds for m in ("net", *self.methods)
+        )
+        warn_of_suspects(self._unencoded(parts.splits[0], grid_kind("net", self.config())), classes)
         self.fingerprint = self._fingerprint(features, truth, parts)
         self._scorer = Scorer(known, truth, len(features))
         self.criterion, metrics = (self._scorer.metrics[0], not classes), self._scorer.metrics
@@ -93,10 +96,25 @@ class Custom(ModalityStudy):
             self._add_controls()
 
     def data(self, case: Case) -> Dataset:
-        return self._data[setting_name(case.fold), grid_kind(case.method, self.config())]
+        """Encodes the data of each fold once, for each way in which the methods read an N×T×D array."""
+        key = fold, kind = setting_name(case.fold), grid_kind(case.method, self.config())
+        if key not in self._encoded:
+            data = self._unencoded(self._splits[fold], kind)
+            self._encoded[key] = self.record.encoded(data, f"modalities as {kind} of {fold}")
+        return self._encoded[key]
+
+    def final_data(self, case: Case) -> Dataset:
+        """A user's own validation rows stay marked, since `mrlns_plus` checks the modalities on them."""
+        train, valid, test = self._parts.splits[0]
+        rows = np.union1d(train, valid) if self._has_split else np.union1d(np.union1d(train, valid), test)
+        self._splits[setting_name(case.fold)] = Split(rows)
+        marked = case.method == "mrlns_plus" and not self._parts.valid_is_drawn
+        return replace(self.data(case), split=Split(rows, valid if marked else valid[:0]))
 
     def problem(self, case: Case, data: Dataset) -> Problem:
-        return Problem(self._targets[setting_name(case.fold)], tuple(self.names))
+        values = data.labels[data.split.train]
+        target = Target.of_classes(self._classes) if self._classes else Target.of_values(values)
+        return Problem(target, tuple(self.names))
 
     def scores(self, outputs: np.ndarray, labels: np.ndarray, target: Target) -> dict[str, float]:
         return self._scorer.clean(predictions(outputs, target), labels)
@@ -128,23 +146,11 @@ class Custom(ModalityStudy):
     def own_tables(self, results: pd.DataFrame) -> list[ReportTable]:
         return super().own_tables(results) + columns_table(self._first)
 
-    def _prepare(
-        self, features: list[Features], labels: np.ndarray, classes: list[Any], parts: Partition
-    ) -> None:
-        """Encodes the data of each fold, once for each way in which the methods read an N×T×D array."""
-        usual = grid_kind("net", self.config())
-        self._data, self._targets = {}, {}
-        for fold, split in zip(map(setting_name, self.folds), parts.splits, strict=True):
-            of_fold = "" if fold == "all" else f" of {fold}"
-            target = Target.of_classes(classes) if classes else Target.of_values(labels[split.train])
-            self._targets[fold] = Target(**self.record.keep(f"label{of_fold}", partial(asdict, target)))
-            for grids in dict.fromkeys(grid_kind(m, self.config()) for m in ("net", *self.methods)):
-                inputs = as_inputs(features, self.options.kinds, grids)
-                data = Dataset(inputs, split, labels, parts.groups, valid_is_drawn=parts.valid_is_drawn)
-                entry = "modalities" if grids == usual else "sequences"
-                self._data[fold, grids] = self.record.encoded(data, entry + of_fold)
-        warn_of_suspects(data, bool(classes))
-        self._first = next(iter(self._data.values()))
+    def _unencoded(self, split: Split, kind_of_3d: str) -> Dataset:
+        inputs, parts = as_inputs(self._features, self.options.kinds, kind_of_3d), self._parts
+        return Dataset(
+            inputs, split, self._labels_as_given, parts.groups, valid_is_drawn=parts.valid_is_drawn
+        )
 
     def _fingerprint(self, features: list[Features], truth: np.ndarray, parts: Partition) -> str:
         sequences = grid_kind("net", self.config()) == "sequence"
@@ -164,16 +170,3 @@ class Custom(ModalityStudy):
                 self.methods.append(control)
             except MemoryError:
                 self.notes.append(f"The control {control} is left out, as it would not fit in memory.")
-
-
-def predict(options: CustomOptions, fitted: Fitted) -> pd.DataFrame:
-    ids, values = new_rows(options, fitted, "modalities")
-    data, target = fitted.encode(values), fitted.model.problem.target
-    outputs = fitted.model.outputs(fitted.weights, data, np.arange(len(data)))
-    table = {"id": ids, "prediction": target.decode(outputs)}
-    if target.names:
-        table["prediction"] = np.array(target.names)[table["prediction"]]
-        table |= {
-            f"p_{name}": p for name, p in zip(target.names, target.probabilities(outputs).T, strict=True)
-        }
-    return pd.DataFrame(table)

@@ -39,8 +39,7 @@ class Scorer:
         if classes:
             self._clean = ["accuracy", "balanced_accuracy", "macro_f1", "auc", "log_loss"]
         else:
-            sentiment = -3 <= truth.min() < 0 < truth.max() <= 3
-            self._clean = ["mae", "corr", *(["acc7", "acc2", "f1"] if sentiment else [])]
+            self._clean = ["mae", "corr"]
         self._conditions = ["missing", "conflict"] if modalities > 1 else []
         self.metrics = [*self._clean, *(f"{self._clean[0]}_{condition}" for condition in self._conditions)]
         self._predictions: dict[str, _Predictions] = {}

@@ -10,7 +10,7 @@ import pandas as pd
 from experiments.harness.errors import UserError
 from experiments.harness.record import Record
 from experiments.harness.settings import Settings
-from experiments.harness.study import Case, fingerprint, setting_name
+from experiments.harness.study import Case, setting_name
 from experiments.mrlns import corpora, text, verdicts
 from experiments.mrlns.published import SENTIMENT
 from experiments.mrlns.settings import SentimentOptions
@@ -29,10 +29,10 @@ from mrlns_jax.methods import BASELINES, METHODS
 from mrlns_jax.networks.bert import Bert
 from mrlns_jax.target import Target
 from mrlns_jax.transcripts import MODALITY
+from sweep_jax.blocks import fingerprint
 
 _READERS = {".npz": clips_npz, ".csd": csd, ".pkl": clips_pickle, ".pickle": clips_pickle}
 _EXPECTED = "a .pkl or .npz file, or a folder of .csd files"
-_MOSEI_CLIPS = 10_000
 _TABLES: dict[str | None, int] = {"mosi": 3, "mosei": 4}
 
 
@@ -96,19 +96,17 @@ class Sentiment(ModalityStudy):
             for m, (name, x) in enumerate(zip(inputs, data.values, strict=True))
         )
         record.keep("modalities", lambda: {each.name: described(each) for each in encodings})
-        record.keep("recipe of linear", dict)  # The empty recipe is plain ridge regression.
         self._data = record.encoded(data)
         if bert and options.tunes_bert:
-            bucketed = record.keep("bucketed batches", lambda: True)
-            lengths = tuple(data.values[0].lengths[split.train].tolist()) if bucketed else ()
-            self.bert = Bert(bert.sizes, bert, options.fine_tune_layers, bucketed, lengths)
+            lengths = tuple(data.values[0].lengths[split.train].tolist())
+            self.bert = Bert(bert.sizes, bert, options.fine_tune_layers, True, lengths)
         self.model_notes = {"bert": None}
         if bert:
             self.model_notes = {"bert": bert.digest, "bert_name": options.bert, "aligned": clips.aligned}
         self._describe(clips, split_note)
 
     def _choose_corpus(self, clips: Clips, rows: np.ndarray) -> None:
-        """Sets the corpus, the target and DMD's sizes. `rows` are the clips that the split uses."""
+        """Sets the corpus and the target. `rows` are the clips that the split uses."""
         assert clips.labels is not None
         flag, given, labels = self.settings.config()["corpus"], self.options.label_range, clips.labels[rows]
         if given and (len(given) != 2 or given[0] > given[1]):
@@ -116,11 +114,10 @@ class Sentiment(ModalityStudy):
         own_name = self.options.corpus_name
         if own_name and flag != "auto":
             raise UserError(f"--corpus_name is for a corpus other than --corpus={flag}. Leave one out.")
-        key = None if own_name else corpora.recognised(flag, len(rows))
-        low, high = self.record.keep("label range", lambda: list(given or corpora.label_range(key, labels)))
+        key = None if flag == "auto" else flag
+        low, high = given or corpora.label_range(key, labels)
         self._corpus = corpora.Corpus(key, own_name or Path(self.options.data).name, low, high)
         self.target = self._corpus.target
-        self._dmd_sizes = flag if flag != "auto" else "mosei" if len(clips.ids) > _MOSEI_CLIPS else "mosi"
         outside = (labels < low) | (labels > high)
         problem = (
             f"have a label outside {low:g}…{high:g}, such as {labels[outside.argmax()]:g}, which is kept"
@@ -161,9 +158,6 @@ class Sentiment(ModalityStudy):
                 "† The paper does not say which text features it used, and its baselines are others' "
                 "releases. On any file but the full standard one, the data differ too."
             )
-
-    def config(self, **swept: Any) -> dict[str, Any]:
-        return super().config(**swept) | {"corpus": self._dmd_sizes}
 
     def data(self, case: Case) -> Dataset:
         return self._data

@@ -92,7 +92,7 @@ class CustomOptions(DataOptions):
 
 
 _SYNTHETIC: dict[str, Any] = {"methods": _PAPER, "batch_size": 128}
-_CUSTOM: dict[str, Any] = {"methods": (*_PAPER, "linear"), "epochs": 60, "input_dropout": 0.4}
+_CUSTOM: dict[str, Any] = {"methods": ("mrlns_plus",), "epochs": 60, "input_dropout": 0.4}
 
 BINARY = Binary(
     name="mrlns",
@@ -107,7 +107,7 @@ BINARY = Binary(
                 "quick": _SYNTHETIC | {"seeds": 3, "test_rows": 2_000},
                 "paper": _SYNTHETIC | {"seeds": 10, "s": (0.0, 0.1, 0.3, 0.5, 0.7)},
             },
-            idle=("patience", "margin_share", "corpus", "representation_weight"),
+            irrelevant=("patience", "margin_share", "corpus", "representation_weight"),
         ),
         "sentiment": Experiment(
             "experiments.mrlns.sentiment:Sentiment",
@@ -124,14 +124,16 @@ BINARY = Binary(
                 },
             },
             "experiments.mrlns.sentiment:predict",
-            idle=("theta",),
+            irrelevant=("theta",),
+            revision=2,
         ),
         "custom": Experiment(
             "experiments.mrlns.custom:Custom",
             CustomOptions,
             tuple(MODELS),
             {"quick": _CUSTOM | {"seeds": 4}, "paper": _CUSTOM | {"seeds": 10}},
-            "experiments.mrlns.custom:predict",
+            "experiments.mrlns.predictions:predict",
+            revision=2,
         ),
     },
 )

@@ -53,7 +53,9 @@ class ModalityStudy(Study):
 
     @functools.cached_property
     def audits(self) -> dict[str, pd.DataFrame | str]:
-        return self.audit()
+        """The run folder keeps them, since they take a fit of their own."""
+        stored = self.record.keep("audits", lambda: {k: verdicts.stored(v) for k, v in self.audit().items()})
+        return {setting: verdicts.restored(audit) for setting, audit in stored.items()}
 
     def problem(self, case: Case, data: Dataset) -> Problem:
         return Problem(self.target, tuple(self.names), bert=self.bert)
@@ -104,11 +106,14 @@ class ModalityStudy(Study):
                 asked_for += [(each, runs)] if each.method in self.options.methods else []
         if not asked_for:
             return self.findings()
+        asked_for.sort(key=lambda each: self.is_control(each[0].method))
         self._leader, name = asked_for[0], self.criterion[0]
         leader = self._leader[0]
         subject, swept = leader.label, len(self.settings.grid()) > 1
-        if len(asked_for) > 1 or swept:
+        rivals = sum(self.is_control(each.method) == self.is_control(leader.method) for each, _ in asked_for)
+        if rivals > 1 or swept:
             subject = f"The validation rows choose {leader.label}, which"
+        if len(asked_for) > 1 or swept:
             self.notes.append(f"--mode=predict uses {leader.label}, unless --methods names another.")
         if len(asked_for) > 1 and swept:
             best = "; ".join(each.label for each, _ in asked_for)

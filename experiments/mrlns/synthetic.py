@@ -12,7 +12,7 @@ from experiments.harness.errors import UserError
 from experiments.harness.plots import against_folds
 from experiments.harness.record import Record
 from experiments.harness.settings import Settings
-from experiments.harness.study import Case, Picture, Trained, fingerprint, setting_name
+from experiments.harness.study import Case, Picture, Trained, setting_name
 from experiments.mrlns import pictures, verdicts
 from experiments.mrlns.published import FIGURES, METRICS
 from experiments.mrlns.study import ModalityStudy
@@ -25,6 +25,7 @@ from mrlns_jax import SyntheticData, distance_correlation, synthetic_data
 from mrlns_jax.methods import METHODS
 from mrlns_jax.synthetic import VARIABLES
 from mrlns_jax.target import Target
+from sweep_jax.blocks import fingerprint
 
 _MAX_ROWS = 50_000_000  # 8 GB
 _with_each_variable = jax.jit(jax.vmap(distance_correlation, in_axes=(None, 1)))

@@ -6,12 +6,12 @@ import numpy as np
 
 from experiments.harness.errors import UserError
 from experiments.harness.machine import cache_folder
-from experiments.harness.study import fingerprint
 from experiments.readers.clips import Clips
 from experiments.readers.sequences import report
 from fit_jax.frames import Frames
 from fit_jax.nn.bert import Pretrained
 from mrlns_jax.transcripts import by_piece, frozen_states
+from sweep_jax.blocks import fingerprint
 from sweep_jax.files import replacing
 
 _CHECKED_CLIPS = 200

@@ -1,5 +1,7 @@
 """A report's verdict on each modality, which comes from `audit_modalities` and not from any trained run."""
 
+import io
+import json
 import warnings
 from collections.abc import Mapping
 from typing import Any
@@ -11,7 +13,7 @@ from experiments.harness.study import ReportTable
 from experiments.harness.summary import frame
 from fit_jax.data.dataset import Dataset
 from mrlns_jax import MRLNSClassifier, MRLNSRegressor, audit_modalities
-from mrlns_jax.plus.features import flattened
+from mrlns_jax.experts.features import flattened
 from sweep_jax.blocks import blocks, take
 
 _MAX_ROWS, _MAX_VALUES = 1500, 10**7
@@ -48,6 +50,15 @@ def audited(
             return audit_modalities(model, X, labels, groups=groups, cv=cv, random_state=0)
     except (ValueError, MemoryError) as error:
         return str(error)
+
+
+def stored(audit: pd.DataFrame | str) -> dict[str, Any] | str:
+    """Returns an audit in JSON's types."""
+    return audit if isinstance(audit, str) else json.loads(audit.to_json(orient="table"))
+
+
+def restored(saved: dict[str, Any] | str) -> pd.DataFrame | str:
+    return saved if isinstance(saved, str) else pd.read_json(io.StringIO(json.dumps(saved)), orient="table")
 
 
 def finding(audit: pd.DataFrame | str) -> str:

@@ -9,13 +9,14 @@ from sklearn.metrics import balanced_accuracy_score
 from experiments.harness.errors import UserError
 from experiments.harness.record import Record
 from experiments.harness.settings import Settings
-from experiments.harness.study import Case, Picture, Trained, fingerprint
+from experiments.harness.study import Case, Picture, Trained
 from experiments.nested_vae import pictures
 from experiments.nested_vae.aims import Aim
 from experiments.nested_vae.study import Encode, PairStudy, forest
 from experiments.readers.adult import NUMBERS, read_adult
 from experiments.readers.paths import existing
 from fit_jax.metric import Metric
+from sweep_jax.blocks import fingerprint
 
 _AUTHORS = {"income_balanced_accuracy": 0.713, "sex_balanced_accuracy": 0.632}  # from their code release
 _READING = "a random forest reads {} with a balanced accuracy of"

@@ -12,7 +12,7 @@ from experiments.harness.conclusion import Candidate
 from experiments.harness.errors import UserError, as_user_error, choices
 from experiments.harness.record import Record
 from experiments.harness.settings import Settings
-from experiments.harness.study import Case, ReportTable, fingerprint
+from experiments.harness.study import Case, ReportTable
 from experiments.nested_vae.aims import Aim
 from experiments.nested_vae.settings import CustomPairOptions
 from experiments.nested_vae.study import Encode, PairStudy, forest
@@ -32,6 +32,7 @@ from nested_vae_jax.models.coder import sampler
 from nested_vae_jax.pairs.components import subsample
 from nested_vae_jax.pairs.neighbours import with_found_pairs
 from nested_vae_jax.scores import probes
+from sweep_jax.blocks import fingerprint
 
 _MAX_PROBED = 5000
 _METRICS = {

@@ -11,7 +11,7 @@ from sklearn.metrics import f1_score
 from experiments.harness.errors import UserError
 from experiments.harness.record import Record
 from experiments.harness.settings import Settings
-from experiments.harness.study import Case, Picture, Trained, fingerprint
+from experiments.harness.study import Case, Picture, Trained
 from experiments.nested_vae import pictures
 from experiments.nested_vae.aims import Aim
 from experiments.nested_vae.settings import ANGLES
@@ -20,6 +20,7 @@ from experiments.readers.idx import read_idx
 from experiments.readers.paths import existing
 from fit_jax.metric import Metric
 from nested_vae_jax import adjusted_parity, change_accuracy
+from sweep_jax.blocks import fingerprint
 
 _CHANGE_PAIRS = 10_000
 _MAX_PIXELS = 500_000_000  # over all seeds and angles: 53 seeds of the default digits

@@ -110,7 +110,7 @@ BINARY = Binary(
             PairOptions,
             METHODS,
             {"quick": _ADULT | {"seeds": 2, "epochs": 10}, "paper": _ADULT | {"seeds": 5, "epochs": 30}},
-            idle=("network", "channels"),
+            irrelevant=("network", "channels"),
         ),
         "custom": Experiment(
             "experiments.nested_vae.custom:CustomPairs",
@@ -118,6 +118,7 @@ BINARY = Binary(
             METHODS,
             {"quick": _CUSTOM | {"seeds": 2}, "paper": _CUSTOM | {"seeds": 5}},
             "experiments.nested_vae.custom:predict",
+            revision=2,
         ),
     },
 )

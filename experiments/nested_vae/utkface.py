@@ -10,7 +10,7 @@ from sklearn.metrics import f1_score, roc_auc_score
 from experiments.harness.errors import UserError
 from experiments.harness.record import Record
 from experiments.harness.settings import Settings
-from experiments.harness.study import Case, Picture, Trained, fingerprint, setting_name
+from experiments.harness.study import Case, Picture, Trained, setting_name
 from experiments.nested_vae import pictures
 from experiments.nested_vae.aims import Aim
 from experiments.nested_vae.study import Encode, PairStudy
@@ -18,6 +18,7 @@ from experiments.readers.paths import existing
 from experiments.readers.utkface import read_utkface
 from fit_jax.metric import Metric
 from nested_vae_jax import adjusted_parity
+from sweep_jax.blocks import fingerprint
 
 _MIN_IMAGES = 5  # images of each sex and race: one to test, one to validate, and a pair to spare
 _PUBLISHED = {"adjusted_parity_male": 0.699, "adjusted_parity_female": 0.641}  # Vowels et al., section 4

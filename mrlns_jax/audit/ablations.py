@@ -11,7 +11,7 @@ from fit_jax.data.dataset import Dataset
 from fit_jax.fitted import Fitted
 from mrlns_jax.audit.stand_ins import StandIns
 from mrlns_jax.audit.variants import donors
-from mrlns_jax.plus.prediction import NoModalityWarning
+from mrlns_jax.experts.table import NoModalityWarning
 from mrlns_jax.pns import pns_bounds
 from mrlns_jax.training.predictor import block_size
 from sweep_jax.blocks import by_blocks, take

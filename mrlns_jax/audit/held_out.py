@@ -17,7 +17,8 @@ from fit_jax.data.splits import Split, cross_validation, shared_groups
 from fit_jax.data.views import aligned, as_views
 from mrlns_jax.audit import views as viewing
 from mrlns_jax.audit.views import Sources
-from mrlns_jax.estimators import _MRLNS
+from mrlns_jax.estimators.base import MRLNSEstimator
+from mrlns_jax.estimators.subsets import fold_estimators, is_plus, subset_predictor
 
 _MIN_PROBABILITY = 1e-4  # A tree's certain mistake would otherwise have an infinite loss.
 
@@ -58,7 +59,7 @@ class HeldOut:
     ) -> None:
         if not (is_classifier(estimator) or is_regressor(estimator)):
             raise ValueError(f"The audit needs a classifier or a regressor, not {type(estimator).__name__}.")
-        self._ours, self.classifies = isinstance(estimator, _MRLNS), is_classifier(estimator)
+        self._ours, self.classifies = isinstance(estimator, MRLNSEstimator), is_classifier(estimator)
         if (several := as_views(X)) is not None:
             X, y, groups = several, aligned(several, "y", y), aligned(several, "groups", groups)
         elif modalities is None and self._ours:
@@ -84,7 +85,7 @@ class HeldOut:
         return viewing.present(self.views, names)
 
     def folds(self) -> Iterator[Fold]:
-        plus = self._ours and self._estimator.method == "mrlns_plus"
+        plus = is_plus(self._estimator)
         splits = self._splits()
         if plus and isinstance(self._cv, numbers.Integral):
             models = self._own_folds(len(splits))
@@ -184,12 +185,12 @@ class HeldOut:
 
     def _own_folds(self, count: int) -> Iterator[tuple[Split, Model]]:
         """Uses the internal folds of `mrlns_plus` as the audit's, so that its experts are fitted once."""
-        settings = {**(self._estimator.settings or {}), "plus_folds": count}
         known = np.flatnonzero(self.has(*self.names))
-        estimator = clone(self._estimator).set_params(settings=settings)
         groups = None if self._groups is None else self._groups[known]
-        for test, fold in estimator._held_out(viewing.rows_of(self.views, known), self._y[known], groups):
+        for test, fold in fold_estimators(
+            self._estimator, viewing.rows_of(self.views, known), self._y[known], groups, count
+        ):
             yield Split(np.delete(known, test), test=known[test]), self._hiding(fold)
 
     def _hiding(self, estimator: Any) -> Model:
-        return lambda views, names: self._placed(estimator._from_only(views, names), estimator)
+        return lambda views, names: self._placed(subset_predictor(estimator, views)(names), estimator)

@@ -11,7 +11,6 @@ from jax import Array
 from fit_jax.frames import Modality, pooled
 from fit_jax.nn.layers import MLP
 from fit_jax.settings import Configurable
-from mrlns_jax.config import Config
 from mrlns_jax.losses import Task, prediction_loss
 from mrlns_jax.training.recipe import Recipe
 
@@ -70,6 +69,15 @@ class OnePerModality(MLP):
     def __call__(self, inputs: Any, *_: Any) -> Array:
         stacked = inputs if isinstance(inputs, Array) else jnp.stack([pooled(x) for x in inputs])
         return nn.vmap(MLP.__call__, variable_axes={"params": 0}, split_rngs={"params": True})(self, stacked)
+
+
+class Config(dict[str, Any]):
+    """A dictionary of settings that can also be read as attributes."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in self:
+            raise AttributeError(f"There is no setting {name!r}.")
+        return self[name]
 
 
 class Backbone(Configurable, ABC):

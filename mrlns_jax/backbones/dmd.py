@@ -87,7 +87,7 @@ class DMD(Backbone):
 
     corpus: Annotated[
         Literal["auto", "mosi", "mosei", "sims"],
-        "Chooses the sentiment metrics, the paper's table and DMD's sizes. 'auto' counts the file's clips.",
+        "Chooses the sentiment metrics, the paper's table and DMD's sizes. 'auto' is any other corpus.",
     ] = "auto"
     representation_weight: Annotated[
         float, "The weight of the distillation term that DMD's release has and its paper lacks."

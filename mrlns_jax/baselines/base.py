@@ -13,7 +13,7 @@ from mrlns_jax.losses import Task
 from mrlns_jax.training.recipe import Recipe
 
 
-class Rows(NamedTuple):
+class BatchRows(NamedTuple):
     """The `numbers` of a batch's rows in the data. All are below `total`."""
 
     numbers: Array
@@ -38,7 +38,7 @@ class Baseline(Configurable, ABC):
         """Returns a scalar, or named scalars to be added. The default is L_pred."""
         return mean_error(prediction.outputs, labels, task)
 
-    def loss_of_rows(self, prediction: Prediction, labels: Array, rows: Rows) -> Mapping[str, Array]:
+    def loss_of_rows(self, prediction: Prediction, labels: Array, rows: BatchRows) -> Mapping[str, Array]:
         """Replaces `loss` in the training of a model that sets `needs_rows`."""
         raise NotImplementedError
 

@@ -11,7 +11,7 @@ from jax import Array
 from fit_jax.frames import Frames
 from fit_jax.nn.layers import dropout
 from mrlns_jax.backbones.base import Prediction
-from mrlns_jax.baselines.base import Baseline, Rows
+from mrlns_jax.baselines.base import Baseline, BatchRows
 from mrlns_jax.networks.layers import Linear, LinearMLP
 from mrlns_jax.networks.modalities import NAMES
 from mrlns_jax.networks.recurrent import final_state
@@ -101,7 +101,7 @@ class _Labels(nn.Module):
     """Keeps a `Bank` as training state. It returns a batch's targets, and then updates the bank."""
 
     @nn.compact
-    def __call__(self, rows: Rows, truth: Array, features: Sequence[Array]) -> Array:
+    def __call__(self, rows: BatchRows, truth: Array, features: Sequence[Array]) -> Array:
         widths = [x.shape[-1] for x in features]
         state = self.variable("generated", "bank", lambda: Bank.empty(rows.total, widths)._asdict())
         bank = Bank(**jax.tree.map(jnp.asarray, dict(state.value)))
@@ -156,7 +156,7 @@ class SelfMM(Baseline):
         features, fused = _task("fused", jnp.hstack(encodings), _FUSED_WIDTH, 0.0, outputs)
         return Prediction(fused, (features, encodings))
 
-    def loss_of_rows(self, prediction: Prediction, labels: Array, rows: Rows) -> dict[str, Array]:
+    def loss_of_rows(self, prediction: Prediction, labels: Array, rows: BatchRows) -> dict[str, Array]:
         """MAE + Σ_s mean(tanh|y_s − y|·|ŷ_s − y_s|), where y_s is the generated label of modality s."""
         fused, (fused_features, encodings) = prediction
         tasks = [_task(NAMES[m], x, *_UNIMODAL[m], 1) for m, x in enumerate(encodings)]

@@ -14,6 +14,10 @@ class Constant(Predictor):
     """Predicts the classes' shares in training, or the median value, which has the least absolute error."""
 
     seeded = needs_validation = False
+    is_control = True
+
+    def check(self, data: Dataset) -> None:
+        """Any data will do."""
 
     def fit(self, trial: Trial, results: Sequence[Result]) -> Weights:
         data, target, rows = trial.data, self.problem.target, trial.data.split.train

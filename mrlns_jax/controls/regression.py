@@ -1,62 +1,53 @@
-"""Logistic and ridge regression with a tuned penalty, for the controls `linear` and `late`."""
+"""scikit-learn's logistic and ridge regression with a tuned penalty, for `linear` and `late`."""
+
+import warnings
+from collections.abc import Iterator
 
 import numpy as np
-import scipy
 
-from mrlns_jax.plus.fusion import constant, log_softmax, losses
-from mrlns_jax.plus.samples import Table, tuning_splits
+from mrlns_jax.controls.base import tuning_splits
+from mrlns_jax.experts.table import Rows
+from mrlns_jax.plus.fusion import losses
 
 _PENALTIES = 10.0 ** np.arange(5, -2.1, -0.5)
 
 
-def linear_model(x: np.ndarray, table: Table, penalty: float, start: np.ndarray) -> np.ndarray:
-    """(D+1)×K: the slopes, and last the intercepts, of a logistic regression or a ridge regression.
+def regressions(train: Rows, m: int, penalties: np.ndarray) -> Iterator[np.ndarray]:
+    """Yields a (D+1)×K model of modality m for each penalty: its slopes, and last its intercepts.
 
-    It minimises the weighted sum of log losses, or of half squared errors, plus ½·penalty·|slopes|².
+    Half a row of each class lies at the mean, so that a class which these rows lack stays possible.
     """
-    classes, total = table.targets.shape[1] > 1, table.weights.sum()
-    scale = np.append(np.full(x.shape[1], np.sqrt(total / (total + penalty))), 1)[:, None]
+    from sklearn.exceptions import ConvergenceWarning
+    from sklearn.linear_model import LogisticRegression, Ridge
 
-    def objective(flat: np.ndarray) -> tuple[float, np.ndarray]:
-        model = flat.reshape(start.shape) * scale
-        slopes, scores = model[:-1], x @ model[:-1] + model[-1]
-        fitted = np.exp(scores := log_softmax(scores)) if classes else scores
-        errors = table.weights[:, None] * (fitted - table.targets)
-        if classes:
-            loss = -table.weights @ np.sum(table.targets * scores, axis=1)
-        else:
-            loss = np.vdot(errors, fitted - table.targets) / 2
-        gradient = np.vstack([x.T @ errors + penalty * slopes, errors.sum(axis=0)])
-        return (loss + penalty * np.vdot(slopes, slopes) / 2) / total, (gradient * scale).ravel() / total
-
-    limits = {"maxiter": 200, "gtol": 1e-4 if classes else 1e-6}
-    found = scipy.optimize.minimize(
-        objective, (start / scale).ravel(), jac=True, method="L-BFGS-B", options=limits
+    x, y, weights, classes = train.xs[m].astype(float), train.targets, train.weights, train.targets.shape[1]
+    if classes > 1:
+        x, y = np.vstack([x, np.zeros((classes, x.shape[1]))]), np.append(y.argmax(axis=1), range(classes))
+        weights = np.append(weights, [0.5] * classes)
+    model = (
+        LogisticRegression(max_iter=200, warm_start=True) if classes > 1 else Ridge(solver="lsqr", tol=1e-6)
     )
-    return found.x.reshape(start.shape) * scale
+    for penalty in penalties:
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            model.set_params(**{"C": 1 / penalty} if classes > 1 else {"alpha": penalty}).fit(x, y, weights)
+        found = np.vstack([np.atleast_2d(model.coef_).T, model.intercept_])
+        yield np.hstack([0 * found, found]) if classes == 2 else found
 
 
-def tuned_regression(train: Table, valid: Table | None, m: int) -> tuple[np.ndarray, float]:
+def tuned_regression(train: Rows, valid: Rows | None, m: int) -> tuple[np.ndarray, float]:
     """Returns the best model of modality m, and its held-out loss.
 
-    It lowers the penalty, with warm starts, until that loss has risen twice in a row.
+    It lowers the penalty until that loss has risen twice in a row.
     """
     train = train.take(np.flatnonzero(train.present[:, m]))
     valid = None if valid is None else valid.take(np.flatnonzero(valid.present[:, m]))
-    splits = [(part.xs[m].astype(float), part, held) for part, held in tuning_splits(train, valid)]
-    start = np.vstack([np.zeros((train.xs[m].shape[1], len(train.prior))), constant(train.prior)])
-    models = [start] * len(splits)
+    paths = [(regressions(part, m, _PENALTIES), held) for part, held in tuning_splits(train, valid)]
     scores: list[float] = []
-    for penalty in _PENALTIES:
-        models = [
-            linear_model(x, part, penalty, old) for (x, part, _), old in zip(splits, models, strict=True)
-        ]
+    for _ in _PENALTIES:
+        fits = ((next(path), held) for path, held in paths)
         scores.append(
-            sum(
-                held.weights @ losses(held.xs[m] @ model[:-1] + model[-1], held.targets)
-                for (_, _, held), model in zip(splits, models, strict=True)
-            )
+            sum(held.weights @ losses(held.xs[m] @ w[:-1] + w[-1], held.targets) for w, held in fits)
         )
         if len(scores) > 2 and scores[-1] > scores[-2] > scores[-3] and scores[-1] > 1.02 * min(scores):
             break
-    return linear_model(train.xs[m].astype(float), train, _PENALTIES[np.argmin(scores)], start), min(scores)
+    return next(regressions(train, m, _PENALTIES[[np.argmin(scores)]])), min(scores)

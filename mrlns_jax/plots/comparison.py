@@ -11,7 +11,7 @@ from fit_jax.data import arrays
 from fit_jax.metric import Metric
 from fit_jax.plots import WIDTH, draw_scores, panels, scores_height, style
 from mrlns_jax.audit.intervals import mean_of_rows
-from mrlns_jax.estimators import _MRLNS
+from mrlns_jax.estimators.base import MRLNSEstimator
 from mrlns_jax.family import CONTROLS
 from mrlns_jax.plots.scoring import classifies, inputs_for, main_metric, per_row, row_scores
 
@@ -57,7 +57,9 @@ def plot_comparison(models: Mapping[str, Any], X: Any, y: Any, *, groups: Any = 
         guess = np.ravel(model.predict(inputs_for(model, X)))
         check_consistent_length(guess, labels)
         scores[str(name)] = mean_of_rows(key, [row_scores(guess, labels, classes)], units).bounded(key)
-    controls = [str(name) for name, m in models.items() if isinstance(m, _MRLNS) and m.method in CONTROLS]
+    controls = [
+        str(name) for name, m in models.items() if isinstance(m, MRLNSEstimator) and m.method in CONTROLS
+    ]
     return comparison_figure(scores, main_metric(labels, classes), controls)
 
 

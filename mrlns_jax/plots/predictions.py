@@ -13,7 +13,7 @@ from sklearn.utils import check_consistent_length
 
 from fit_jax.metric import Metric
 from fit_jax.plots import GREY, WIDTH, draw_scores, panels, scores_height, shortened, style
-from mrlns_jax.estimators import _MRLNS
+from mrlns_jax.estimators.base import MRLNSEstimator
 from mrlns_jax.plots.scoring import classifies, inputs_for, main_metric, per_row
 from mrlns_jax.target import Target
 
@@ -62,7 +62,7 @@ def plot_predictions(model: Any, X: Any, y: Any) -> Figure:
     labels = Target.of_classes(names).numbers(labels) if classes else labels.astype(float)
     drawings = list(prediction_panels(predicted, labels, names).values())
     height = HEIGHT
-    if isinstance(model, _MRLNS):
+    if isinstance(model, MRLNSEstimator):
         scores = missing_scores(model.audit(X, y))
         drawings.insert(0, partial(draw_missing, scores=scores, metric=main_metric(labels, classes)))
         height = max(height, scores_height(scores))

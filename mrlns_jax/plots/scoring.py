@@ -11,7 +11,7 @@ from fit_jax.data import arrays
 from fit_jax.data.views import aligned, as_views
 from fit_jax.metric import Metric
 from mrlns_jax.audit import views
-from mrlns_jax.estimators import _MRLNS
+from mrlns_jax.estimators.base import MRLNSEstimator
 
 
 def classifies(model: Any) -> bool:
@@ -31,7 +31,7 @@ def per_row(X: Any, name: str, values: Any) -> np.ndarray:
 
 def inputs_for(model: Any, X: Any) -> Any:
     """An estimator that is not ours gets a dictionary's modalities side by side, as it does in the audit."""
-    if isinstance(model, _MRLNS) or as_views(X) is None:
+    if isinstance(model, MRLNSEstimator) or as_views(X) is None:
         return X
     return views.side_by_side(list(views.views_of(X, None).values()))
 

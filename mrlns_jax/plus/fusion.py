@@ -4,11 +4,13 @@ Stacked outputs are B×F×(M+1)×K: for each of F families, the M own experts an
 """
 
 import itertools
+from collections.abc import Iterable
 
 import numpy as np
 import scipy
 
-from mrlns_jax.plus.features import Weights
+from mrlns_jax.experts.features import Arrays
+from mrlns_jax.experts.table import baseline
 
 _ALL_PATTERNS = 4  # Up to this many modalities, each pattern has weights of its own.
 _SHRINKAGE = 20.0
@@ -16,22 +18,11 @@ _DECAY = 0.01
 _NEWTON_STEPS = 30
 
 
-def log_softmax(logits: np.ndarray) -> np.ndarray:
-    """Log-probabilities along the last axis."""
-    shifted = logits - logits.max(axis=-1, keepdims=True)
-    return shifted - np.log(np.exp(shifted).sum(axis=-1, keepdims=True))
-
-
-def constant(prior: np.ndarray) -> np.ndarray:
-    """The output without any evidence: the log prior, or the mean value."""
-    return np.log(prior) if len(prior) > 1 else prior
-
-
 def losses(outputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
     """Each row's log loss from logits, or its squared error."""
     if targets.shape[1] == 1:
         return np.square(outputs - targets)[:, 0]
-    return -np.sum(targets * log_softmax(outputs), axis=1)
+    return -np.sum(targets * scipy.special.log_softmax(outputs, axis=1), axis=1)
 
 
 def stacked(own: np.ndarray, joint: np.ndarray, seen: np.ndarray) -> np.ndarray:
@@ -58,7 +49,7 @@ def nonnegative_fit(
     w = np.zeros(len(z))
     value = objective(w)
     for _ in range(_NEWTON_STEPS):
-        fitted = np.exp(log_softmax(outputs(w))) if classes else outputs(w)
+        fitted = scipy.special.softmax(outputs(w), axis=1) if classes else outputs(w)
         gradient = flat @ (weights[:, None] * (fitted - targets)).ravel() + penalty @ w
         centred = z - np.einsum("ebk,bk->eb", z, fitted)[..., None] if classes else z
         spread = (centred * np.sqrt(weights[:, None] * (fitted if classes else 1))).reshape(len(z), -1)
@@ -83,14 +74,14 @@ def nonnegative_fit(
 
 def fit_weights(
     stack: np.ndarray, prior: np.ndarray, targets: np.ndarray, weights: np.ndarray, equal: bool = False
-) -> Weights:
+) -> Arrays:
     """One pattern's weights, from its stacked held-out outputs. `weights` sum to the rows' worth as evidence.
 
     Each expert is first calibrated alone, which silences those that know nothing. The weights on the
     calibrated experts are then shrunk towards their own mean, so few rows give nearly equal weights. `tilt`
     rescales the log prior, which is the intercept that unequal classes need.
     """
-    base, classes = constant(prior), len(prior) > 1
+    base, classes = baseline(prior), len(prior) > 1
     z = np.moveaxis(stack.reshape(len(stack), -1, len(prior)), 1, 0)
     # One imaginary row of an unknown class keeps the weights finite where no held-out row is wrong.
     soft = targets + (prior - targets) / (weights.sum() + 2) if classes else targets
@@ -113,10 +104,10 @@ def fit_weights(
     return fitted | {"loss": np.asarray((weights @ errors + 1e-3) / weights.sum())}
 
 
-def fused(fitted: Weights, stack: np.ndarray) -> np.ndarray:
+def fused(fitted: Arrays, stack: np.ndarray) -> np.ndarray:
     """B×K log-probabilities or values, from one pattern's weights or from each row's."""
     outputs = fitted["base"] + np.sum(fitted["experts"][..., None] * stack, axis=(1, 2))
-    return log_softmax(outputs) if outputs.shape[1] > 1 else outputs
+    return scipy.special.log_softmax(outputs, axis=1) if outputs.shape[1] > 1 else outputs
 
 
 def own_patterns(count: int) -> np.ndarray:
@@ -143,7 +134,8 @@ def slots(seen: np.ndarray) -> np.ndarray:
     return np.where(matches.any(axis=1), matches.argmax(axis=1), len(patterns) + seen.sum(axis=1) - 2)
 
 
-def weights_for(table: Weights, seen: np.ndarray) -> Weights:
-    """Each row's weights, for the modalities that it has."""
+def weights_for(table: Arrays, families: Iterable[str], seen: np.ndarray) -> Arrays:
+    """Each row's weights, for the modalities that it has. The table has each family's under its name."""
     places = slots(seen)
-    return {name: array[places] for name, array in table.items()}
+    experts = np.stack([table["experts"][family][places] for family in families], axis=1)
+    return {"experts": experts, "base": table["base"][places], "loss": table["loss"][places]}

@@ -1,20 +1,18 @@
 """Predicts from fitted weights with NumPy alone, and weighs the chance that a modality is in conflict."""
 
-import warnings
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
 
 import numpy as np
+import scipy
 
+from fit_jax.data.dataset import Dataset
+from mrlns_jax.experts.base import Expert, ExpertOutputs
+from mrlns_jax.experts.features import Arrays, softened, used
+from mrlns_jax.experts.table import baseline, column_blocks
 from mrlns_jax.plus import fusion
-from mrlns_jax.plus.features import Weights, read_columns, softened, used
-from mrlns_jax.plus.fitting import expert_outputs, outlier_scores
-from mrlns_jax.plus.networks import encode
-from mrlns_jax.plus.samples import in_blocks
 
-
-class NoModalityWarning(UserWarning):
-    """Some rows have nothing to predict from. An audit, which hides modalities on purpose, may ignore it."""
+Experts = Mapping[str, Expert]
 
 
 class Explanation(NamedTuple):
@@ -39,6 +37,31 @@ class _Fused(NamedTuple):
     loss: np.ndarray
 
 
+def expert_outputs(experts: Experts, models: Arrays, xs: list[np.ndarray]) -> ExpertOutputs:
+    """What F families make of some rows: B×F×M×K own outputs, and B×F×K joint ones."""
+    forms = {"plain": xs, "softened": softened(models["softening"], xs)}
+    forms = {name: [x.astype(float) for x in form] for name, form in forms.items()}
+    found = [expert.outputs(models[name], forms[expert.form]) for name, expert in experts.items()]
+    own = np.stack([own for own, _ in found], axis=1)
+    return own, lambda seen: np.stack([joint(seen) for _, joint in found], axis=1)
+
+
+def outlier_scores(xs: list[np.ndarray]) -> np.ndarray:
+    """B×M: each modality's mean squared distance from the training mean, which is about 1 for its like."""
+    return np.stack([np.square(x).mean(axis=1, dtype=float) for x in xs], axis=1)
+
+
+def _fusing(experts: Experts, weights: Arrays, xs: list[np.ndarray]) -> Callable[[np.ndarray], _Fused]:
+    """Applies the experts once, and returns a function that fuses them for a B×M mask of modalities."""
+    own, joint = expert_outputs(experts, weights["experts"], xs)
+
+    def fuse(mask: np.ndarray) -> _Fused:
+        fitted = fusion.weights_for(weights["fusion"], experts, mask)
+        return _Fused(fusion.fused(fitted, fusion.stacked(own, joint(mask), mask)), fitted["loss"])
+
+    return fuse
+
+
 def _disagreement(alone: np.ndarray, variances: np.ndarray, prior: np.ndarray, variance: float) -> np.ndarray:
     """M×B: −log Σ_y p₋ₘ(y)·pₘ(y)/π(y), how much likelier it is that m describes another sample than this.
 
@@ -46,9 +69,9 @@ def _disagreement(alone: np.ndarray, variances: np.ndarray, prior: np.ndarray, v
     the modality without which the rest agree best. For values the pₘ are Gaussians of M×B `variances`, π is
     one of that `variance`, and the sum is an integral.
     """
-    base = fusion.constant(prior)
+    base = baseline(prior)
     if len(prior) > 1:
-        rest = fusion.log_softmax(base + np.sum(alone - base, axis=0) - (alone - base))
+        rest = scipy.special.log_softmax(base + np.sum(alone - base, axis=0) - (alone - base), axis=2)
         return -np.logaddexp.reduce(rest + alone - base, axis=2)
 
     def log_mass(shift: np.ndarray, precision: np.ndarray) -> np.ndarray:
@@ -80,22 +103,13 @@ class _Mixture(NamedTuple):
     without: np.ndarray
 
 
-def _mixture(weights: Weights, xs: list[np.ndarray], present: np.ndarray) -> _Mixture:
+def _mixture(experts: Experts, weights: Arrays, xs: list[np.ndarray], present: np.ndarray) -> _Mixture:
     """Mixes the output of all modalities with those that leave one out, by the odds that it conflicts."""
-    (own, joint), prior, rate = (
-        expert_outputs(weights["experts"], xs),
-        weights["prior"],
-        weights["conflict_rate"],
-    )
+    fuse, prior, rate = _fusing(experts, weights, xs), weights["prior"], weights["conflict_rate"]
     # A modality that is far outside its training distribution is set aside, unless none would be left.
     far = present & (outlier_scores(xs) > weights["reach"]) & (rate > 0)
     far &= (present & ~far).any(axis=1, keepdims=True)
     seen = present & ~far
-
-    def fuse(mask: np.ndarray) -> _Fused:
-        fitted = fusion.weights_for(weights["fusion"], mask)
-        return _Fused(fusion.fused(fitted, fusion.stacked(own, joint(mask), mask)), fitted["loss"])
-
     singles = np.eye(len(xs), dtype=bool)
     alone, variances = map(np.stack, zip(*(fuse(seen & single) for single in singles), strict=True))
     without = alone[::-1] if len(xs) == 2 else np.stack([fuse(seen & ~single).outputs for single in singles])
@@ -111,7 +125,7 @@ def _mixture(weights: Weights, xs: list[np.ndarray], present: np.ndarray) -> _Mi
 def _parts(mixture: _Mixture, prior: np.ndarray) -> np.ndarray:
     """B×M parts. What they leave of the total is shared among the modalities by the size of their effects."""
     rows, chosen = np.arange(len(mixture.outputs)), mixture.outputs.argmax(axis=1)
-    whole, base = mixture.outputs[rows, chosen, None], fusion.constant(prior)[chosen, None]
+    whole, base = mixture.outputs[rows, chosen, None], baseline(prior)[chosen, None]
     first = np.where(mixture.seen, mixture.alone[:, rows, chosen].T - base, 0)
     last = np.where(mixture.seen, whole - mixture.without[:, rows, chosen].T, 0)
     parts, sizes = (first + last) / 2, np.abs(first) + np.abs(last) + 1e-12 * mixture.seen
@@ -119,67 +133,29 @@ def _parts(mixture: _Mixture, prior: np.ndarray) -> np.ndarray:
     return parts + shares * (whole - base - parts.sum(axis=1, keepdims=True))
 
 
-def column_blocks(
-    weights: Weights, inputs: Sequence[Any], present: np.ndarray, rows: np.ndarray | None
-) -> Iterator[tuple[list[np.ndarray], np.ndarray]]:
-    """The columns and the presence mask of the modalities that the model uses, by blocks of `rows`."""
-    rows = np.arange(len(present)) if rows is None else np.asarray(rows)
-    if present.shape[1:] != (len(inputs),) or present.dtype != bool:
-        raise ValueError(f"present must be N×{len(inputs)} booleans, not {present.shape} of {present.dtype}.")
-    if len(rows) == 0:
-        raise ValueError("There are no rows to predict. Give at least one.")
-    if empty := np.sum(~present[rows][:, used(weights["columns"])].any(axis=1)):
-        message = (
-            f"{empty} of the rows have no modality that the model knows, and get its constant prediction."
-        )
-        warnings.warn(message, NoModalityWarning, stacklevel=2)
-    return (read_columns(weights["columns"], inputs, present, block) for block in in_blocks(rows))
+def outputs(experts: Experts, weights: Arrays, data: Dataset, rows: np.ndarray) -> np.ndarray:
+    """N×K log-probabilities, or N×1 values. A row without any modality gets the prior."""
+    blocks = column_blocks(weights["columns"], data, rows)
+    return np.concatenate([_mixture(experts, weights, *block).outputs for block in blocks])
 
 
-def joined_outputs(parts: Sequence[np.ndarray]) -> np.ndarray:
-    """N×K log-probabilities, or N values, from blocks of outputs."""
-    whole = np.concatenate(parts)
-    return whole if whole.shape[1] > 1 else whole[:, 0]
+def subset_outputs(
+    experts: Experts, weights: Arrays, data: Dataset, rows: np.ndarray
+) -> Callable[[np.ndarray], np.ndarray]:
+    """Applies the experts once, and returns a function from a mask of M modalities to their N×K outputs.
 
-
-def outputs(
-    weights: Weights, inputs: Sequence[Any], present: np.ndarray, rows: np.ndarray | None = None
-) -> np.ndarray:
-    """N×K log-probabilities, or N values, for `rows` (by default all).
-
-    Only the modalities that are `present` count, whatever the others hold. A row with none gets the prior.
+    Those are the outputs if no row had the other modalities, with no search for conflicts.
     """
-    blocks = column_blocks(weights, inputs, present, rows)
-    return joined_outputs([_mixture(weights, *block).outputs for block in blocks])
+    blocks, places = column_blocks(weights["columns"], data, rows), used(weights["columns"])
+    parts = [(_fusing(experts, weights, xs), present) for xs, present in blocks]
+    return lambda subset: np.concatenate([fuse(present & subset[places]).outputs for fuse, present in parts])
 
 
-def explain(
-    weights: Weights, inputs: Sequence[Any], present: np.ndarray, rows: np.ndarray | None = None
-) -> Explanation:
+def explain(experts: Experts, weights: Arrays, data: Dataset) -> Explanation:
     """Each modality's part in the predictions that `outputs` gives, and the chance that it conflicts."""
-    mixtures = (_mixture(weights, *block) for block in column_blocks(weights, inputs, present, rows))
+    blocks = column_blocks(weights["columns"], data, np.arange(len(data)))
+    mixtures = (_mixture(experts, weights, *block) for block in blocks)
     found = np.hstack([[_parts(mixture, weights["prior"]), mixture.conflict] for mixture in mixtures])
-    whole = np.zeros((*found.shape[:2], len(inputs)))
+    whole = np.zeros((*found.shape[:2], len(data.inputs)))
     whole[..., used(weights["columns"])] = found
     return Explanation(*whole)
-
-
-def codes(
-    weights: Weights, inputs: Sequence[Any], present: np.ndarray, rows: np.ndarray | None = None
-) -> np.ndarray:
-    """N×M×width: the hidden features in the first fold's network, zero where a modality is absent.
-
-    The folds' networks order their features differently, so a mean over them would mean nothing.
-    """
-    experts = weights["experts"]
-    if "networks" not in experts:
-        raise ValueError("Only the networks have codes. Fit again with them among the experts.")
-    found = np.hstack(
-        [
-            encode(experts["networks"]["folds"]["0"], softened(experts["softening"], xs)) * seen.T[..., None]
-            for xs, seen in column_blocks(weights, inputs, present, rows)
-        ]
-    )
-    whole = np.zeros((found.shape[1], len(inputs), found.shape[2]), np.float32)
-    whole[:, used(weights["columns"])] = found.swapaxes(0, 1)
-    return whole

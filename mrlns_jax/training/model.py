@@ -19,7 +19,7 @@ from fit_jax.nn.functions import drop, moving_average
 from fit_jax.nn.kernels import hashed
 from fit_jax.settings import Configurable
 from mrlns_jax.backbones.base import Backbone, Codes, Forward, Prediction, task_outputs
-from mrlns_jax.baselines.base import Baseline, Rows
+from mrlns_jax.baselines.base import Baseline, BatchRows
 from mrlns_jax.losses import prediction_loss
 from mrlns_jax.target import Target
 from mrlns_jax.terms.base import Term
@@ -223,7 +223,11 @@ class Network(Configurable):
     def _batch_terms(self, run: _Pass, inputs: Inputs, batch: Tree, rows: int) -> dict[str, Array]:
         if not (self.needs_rows and rows):
             return self._all_terms(run, inputs, batch["label"])
-        arguments = self._predict(run, self._extract(run, inputs)), batch["label"], Rows(batch["row"], rows)
+        arguments = (
+            self._predict(run, self._extract(run, inputs)),
+            batch["label"],
+            BatchRows(batch["row"], rows),
+        )
         return _task_terms(run("objective", lambda: self.model.loss_of_rows(*arguments)))
 
     def _all_terms(self, run: _Pass, inputs: Inputs, labels: Array) -> dict[str, Array]:

@@ -69,6 +69,14 @@ class Predictor(Model):
     def static_problem(self) -> Problem:
         return replace(self.problem, target=Target(self.problem.target.task, self.problem.target.classes))
 
+    def check(self, data: Dataset) -> None:
+        if self.problem.bert:
+            raise ValueError(f"{self.name} cannot train BERT. Leave out that method, or `fine_tune`.")
+
+    def exported(self, weights: Weights) -> Weights:
+        """A method that trains on validation rows keeps their held-out outputs as its state."""
+        return weights[0], {}
+
     def predict(self, weights: Weights, block: Sequence[Modality]) -> Any:
         """Returns the values or logits of one block. A method that overrides `outputs` may lack this."""
         raise NotImplementedError

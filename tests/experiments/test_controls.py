@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.metrics import log_loss
 
 from mrlns_jax import MRLNSClassifier
 from mrlns_jax.audit import intervals
@@ -37,7 +38,10 @@ def test_mrlns_plus_trains_resumes_and_predicts_as_its_estimator_does(shell):
 
     model = MRLNSClassifier("mrlns_plus", epochs=2, random_state=0)
     model.fit(*rows("train"), X_val=rows("valid")[0], y_val=rows("valid")[1])
-    np.testing.assert_allclose(pd.read_csv("p.csv").p_1, model.predict_proba(VIEWS)[:, 1], atol=1e-4)
+    scored = log_loss(rows("test")[1], model.predict_proba(rows("test")[0]))
+    assert results["mrlns_plus", 0, "all", "log_loss"] == pytest.approx(scored, abs=1e-4)
+    exported = MRLNSClassifier.load("run/models/mrlns_plus.npz").predict_proba(VIEWS)[:, 1]
+    np.testing.assert_allclose(pd.read_csv("p.csv").p_1, exported, atol=1e-6)
 
     saved = {path: path.stat().st_mtime_ns for path in Path("run/checkpoints/mrlns_plus").rglob("*")}
     shell("mrlns --mode=eval")
@@ -53,7 +57,7 @@ def test_a_control_that_is_not_named_is_never_chosen_even_if_it_is_best(shell):
     assert "it loses to " in shell.out
     assert "from constant" in shell("mrlns --mode=predict --data=d.npz --output=p.csv").out
     shell(f"{CUSTOM} --methods=late")
-    assert "from late, the best" in shell("mrlns --mode=predict --data=d.npz --output=p.csv").out
+    assert "from late, which the run chose" in shell("mrlns --mode=predict --data=d.npz --output=p.csv").out
 
 
 def test_the_controls_can_be_left_out_and_added_later(shell):
@@ -93,7 +97,8 @@ def test_values_have_their_own_scaling_in_each_fold_and_validation_scores_stay_h
     assert (means.valid_mae > 0.9 * means.valid_mae["constant"]).all()
     assert means.mae_missing["constant"] == means.mae["constant"] == pytest.approx(8, abs=1)
     record = json.loads(Path("run/checkpoints/manifest.json").read_text())["preprocessing"]
-    assert record["label of fold=1"]["mean"] != record["label of fold=2"]["mean"]
+    first, second = (record[f"modalities as vector of fold={fold}"]["a"]["offset"] for fold in (1, 2))
+    assert first != second
 
 
 @pytest.mark.parametrize(

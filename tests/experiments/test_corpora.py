@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from experiments.mrlns.corpora import Corpus, label_range, recognised
+from experiments.mrlns.corpora import Corpus, label_range
 from mrlns_jax import sentiment_metrics
 
 RUN = "mrlns --experiment=sentiment --seeds=1 --methods=linear --modalities=text"
@@ -12,22 +12,6 @@ def save(name, labels):
     """The text's one column is the label."""
     split = np.resize(["train", "train", "valid", "test"], len(labels))
     np.savez(name, text=10 + np.float32(labels)[:, None], label=labels, split=split)
-
-
-@pytest.mark.parametrize(
-    ("flag", "clips", "key"),
-    [
-        ("auto", 2199, "mosi"),
-        ("auto", 22_856, "mosei"),
-        ("auto", 22_860, "mosei"),
-        ("auto", 2281, "sims"),
-        ("auto", 229, None),
-        ("auto", 50_000, None),
-        ("mosei", 229, "mosei"),
-    ],
-)
-def test_a_corpus_is_known_by_the_flag_or_by_its_number_of_clips(flag, clips, key):
-    assert recognised(flag, clips) == key
 
 
 @pytest.mark.parametrize(
@@ -82,10 +66,10 @@ def test_ch_sims_has_its_own_metrics_and_a_stray_label_is_named(shell):
     assert means.acc3 == means.acc5 == 1
 
 
-@pytest.mark.slow
-def test_a_name_and_a_range_from_the_flags_overrule_the_number_of_clips(shell):
+def test_the_flags_name_the_corpus_and_its_range_and_the_number_of_clips_does_not(shell):
     save("d.npz", np.linspace(-2, 2, 2199))
-    assert "# Sentiment, as in Table 3: CMU-MOSI" in shell(f"{RUN} --data=d.npz").out
+    assert "CMU" not in shell(f"{RUN} --data=d.npz").out
+    assert "Table 3: CMU-MOSI" in shell(f"{RUN} --data=d.npz --corpus=mosi --workdir=mosi").out
     shell(f"{RUN} --data=d.npz --corpus_name='<b>Mine' --label_range=-2,2 --workdir=own")
     assert "# Sentiment: \\<b\\>Mine" in shell.out
     assert "The labels run from -2 to 2" in shell.out

@@ -34,7 +34,8 @@ def snippets():
     for page, text in PAGES.items():
         for index, (code, shown) in enumerate([] if page.startswith("tutorial") else SNIPPET.findall(text)):
             extra = "-with_umap_and_scanpy" if "import scanpy" in code else ""
-            yield pytest.param(code, shown, id=f"{page}-{index}{extra}")
+            marks = [] if page == "README" else [pytest.mark.slow]
+            yield pytest.param(code, shown, id=f"{page}-{index}{extra}", marks=marks)
 
 
 def run_snippet(code, shown, names):
@@ -58,7 +59,6 @@ def run_tutorial(page):
     assert sorted(pictures) == sorted(path.name for path in Path().glob("*.png"))
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("code", "shown"), list(snippets()))
 def test_each_python_snippet_does_what_it_asserts_or_shows(code, shown, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -64,6 +64,17 @@ def kill_in_each_phase(start, command, rng):
     assert start(command).status() == 0
 
 
+def test_a_killed_command_goes_on_to_the_results_and_the_model_of_an_unbroken_one(start, shell, rows_file):
+    command = f"mrlns {DATA} --modalities=a,b --methods=net --seeds=1 --epochs=40 --patience=40 --nocontrols"
+    killed = start(f"{command} --checkpoint_seconds=0.05")
+    killed.wait_for(lambda: killed.epochs_logged() > 1)
+    killed.kill()
+    assert killed.status() == -signal.SIGKILL
+    shell(command)(f"{command} --workdir=unbroken")
+    pd.testing.assert_series_equal(shell.results(), shell.results("unbroken"))
+    np.testing.assert_equal(*(dict(np.load(f"{folder}/models/net.npz")) for folder in ("run", "unbroken")))
+
+
 @pytest.mark.slow
 def test_a_command_killed_in_each_phase_finishes_as_an_unbroken_one(start, rows_file):
     assert start(f"{MRLNS} --workdir=unbroken").status() == 0

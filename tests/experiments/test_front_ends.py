@@ -44,6 +44,8 @@ def test_an_mrlns_estimator_and_the_binary_predict_the_same(kind, method, labels
     )
     model = kind(method, **given, settings={"weight_decay": 0.01}, random_state=0)
     model.fit(training(VIEWS), labels[:120])
+    # The command refits on all of these rows, for as many epochs as were best.
+    model.set_params(epochs=model.best_epoch_ + 1, validation_fraction=0).fit(training(VIEWS), labels[:120])
     shell("mrlns --mode=predict --data=d.npz --output=out.csv")
     written = pd.read_csv("out.csv")
     np.testing.assert_allclose(written.prediction, model.predict(VIEWS), atol=1e-4)
@@ -56,15 +58,15 @@ def test_an_mrlns_estimator_and_the_binary_predict_the_same(kind, method, labels
 def test_the_nested_vae_estimator_and_the_binary_give_the_same_codes(method, shell):
     """The code is narrower than the six inputs, since whitening a wider one magnifies rounding errors."""
     x, site, part = VIEWS["a"].reshape(150, -1), np.arange(150) % 2, PART.copy()
-    train, valid = hold_out(np.arange(120), LABEL, 0.2)
-    part[valid] = "valid"
+    train, test = hold_out(np.arange(120), LABEL, 0.2)
+    part[test], part[hold_out(train, LABEL, 0.2)[1]] = "test", "valid"
     np.savez("d.npz", x=x, kind=LABEL, site=site, part=part)
     shell(
         "nested-vae --experiment=custom --data=d.npz --group=kind --domain=site --split=part --seeds=1 "
         f"--methods={method} --epochs=3 --hidden=8 --plus_latent=4"
     )("nested-vae --mode=predict --data=d.npz --output=out.csv")
     model = NestedVAE(method, epochs=3, hidden=(8,), settings={"plus_latent": 4}, random_state=0)
-    model.fit(x[train], LABEL[train], site[train])
+    model.fit(x[train], LABEL[train], site[train])  # The command refits on the validation rows too.
     np.testing.assert_allclose(pd.read_csv("out.csv", index_col="id"), model.transform(x), atol=1e-4)
     assert NestedVAE.load(f"run/models/{method}.npz").threshold_ == pytest.approx(model.threshold_, abs=1e-4)
     if method == "nested_vae_plus":  # The code must hold the network's output, and not only its twin's.

@@ -44,44 +44,66 @@ def test_saved_estimators_predict_the_same(released):
 
 
 FOLDERS = RECORD["RUNS"] | RECORD["NEWER_RUNS"]
-FIRST_FORMAT = pytest.mark.parametrize("released", ["format_1"], indirect=True)
-
-
-@pytest.mark.parametrize(
+EACH_FOLDER = pytest.mark.parametrize(
     ("released", "folder"),
     [*(("format_1", name) for name in RECORD["RUNS"]), *(("format_2", name) for name in FOLDERS)],
     indirect=["released"],
 )
-def test_a_run_folder_predicts_and_scores_the_same_and_takes_another_seed(folder, released, shell):
-    command, expected = f"{FOLDERS[folder][0].name} --workdir={folder}", shell.results(folder)
+
+
+def contents(folder, pattern="**/*"):
+    return {path: path.read_bytes() for path in Path(folder).glob(pattern) if path.is_file()}
+
+
+@EACH_FOLDER
+def test_a_run_folder_shows_its_results_and_predicts_the_same_without_being_rewritten(
+    folder, released, shell
+):
+    command, before = f"{FOLDERS[folder][0].name} --workdir={folder}", contents(folder)
+    assert Path(folder, "summary.md").read_text("utf-8") in shell(f"{command} --mode=eval").out
     for model in Path(folder).glob("models/*.npz"):
         data = RECORD["data_of"](folder)
         shell(f"{command} --mode=predict --data={data} --methods={model.stem} --output=now.npz")
         assert_close(np.load("now.npz"), np.load(Path("predicted", folder, model.name)))
-    trained = {path: path.read_bytes() for path in Path(folder).glob("checkpoints/*/**/*") if path.is_file()}
-    Path(folder, "results.csv").unlink()  # So that the scores come from the checkpoints.
-    seeds = 2 if folder == "synthetic" else 1
-    shell(f"{command} --flagfile={folder}/config.flags --seeds={seeds}")
-    found = shell.results(folder)
+    if folder != "synthetic":
+        shell.refused(f"{command} --flagfile={folder}/config.flags", "other rules for custom", "--flagfile=")
+    assert contents(folder) == before
+
+
+@pytest.mark.parametrize("released", ["format_2"], indirect=True)
+def test_the_refusal_gives_a_command_that_repeats_the_folder(released, shell):
+    shell("mrlns --experiment=custom --workdir=mrlns", status=2)
+    shell(shell.err.partition("run: ")[2] + " --nocontrols")
+    old, new = (shell.results(folder)[["mrlns", "linear"]] for folder in ("mrlns", "mrlns-new"))
+    assert new.index.equals(old.index)
+
+
+def test_a_folder_whose_rules_still_hold_takes_more_seeds_and_epochs(released, shell):
+    command = "mrlns --flagfile=synthetic/config.flags --workdir=synthetic"
+    expected, before = (
+        shell.results("synthetic").filter(regex="dcor|accuracy'"),
+        pd.read_csv("synthetic/metrics.csv"),
+    )
+    trained = contents("synthetic", "checkpoints/*/**/*")
+    found = shell(f"{command} --seeds=2").results("synthetic")
     pd.testing.assert_series_equal(found[expected.index], expected, atol=1e-3)
-    assert len(found) >= seeds * len(expected)
-    assert all(path.read_bytes() == contents for path, contents in trained.items())
-
-
-@FIRST_FORMAT
-def test_a_released_folder_takes_more_epochs(released, shell):
-    before = pd.read_csv("synthetic/metrics.csv")
-    shell("mrlns --flagfile=synthetic/config.flags --workdir=synthetic --epochs=5")
-    after = pd.read_csv("synthetic/metrics.csv")
+    assert trained.items() < contents("synthetic", "checkpoints/*/**/*").items()
+    shell(f"{command} --epochs=5")
+    after = pd.read_csv("synthetic/metrics.csv").query("seed == 0")
     assert after.epoch.max() == 5
     np.testing.assert_allclose(after.query("epoch <= 3").value, before.value, rtol=1e-6)
 
 
-@FIRST_FORMAT
-def test_a_model_of_format_1_keeps_its_text_classes(released, shell):
-    shell("mrlns --mode=eval --workdir=mrlns")
-    for path in (RELEASED / "format_1" / "mrlns", Path("mrlns")):
-        assert MRLNSClassifier.load(path / "models" / "mrlns.npz").classes_.tolist() == ["0", "1", "2"]
+@pytest.mark.parametrize("released", ["format_1"], indirect=True)
+def test_a_model_of_format_1_keeps_its_text_classes(released):
+    assert MRLNSClassifier.load("mrlns/models/mrlns.npz").classes_.tolist() == ["0", "1", "2"]
+
+
+@pytest.mark.parametrize("released", ["format_2"], indirect=True)
+def test_an_old_folder_that_ranked_a_control_first_predicts_with_the_method(released, shell):
+    Path("nested-vae/models/ranking.txt").write_text("pca/seed=0/all\nnested_vae/seed=0/all\n")
+    command = "nested-vae --workdir=nested-vae --mode=predict --data=rows.npz --output=now.npz"
+    assert "from nested_vae," in shell(command).out
 
 
 def test_a_model_file_may_lack_a_setting_or_have_an_unknown_one(released):

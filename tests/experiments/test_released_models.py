@@ -1,11 +1,10 @@
-"""Every released model opens, predicts the same and resumes. `record_models.py` made the record."""
+"""Every released model opens and predicts the same. `record_models.py` made the record."""
 
 import runpy
 import shutil
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import pytest
 
 RELEASED = Path(__file__).parents[1] / "released" / "format_1"
@@ -41,18 +40,13 @@ def test_a_fine_tuned_bert_gives_the_recorded_predictions(shell):
     shutil.copytree(RELEASED / "bert", ".", dirs_exist_ok=True)
     shell("mrlns --mode=predict --data=clips.npz --output=now.npz")
     assert_close(np.load("now.npz"), np.load("predicted.npz"))
+    assert "valid_mae" in shell("mrlns --mode=eval").out  # This folder has results, but no summary.
 
 
 @pytest.mark.parametrize("binary", RECORD["HALF_TRAINED"])
-def test_a_half_trained_folder_resumes_to_the_recorded_results(binary, shell):
+def test_a_half_trained_folder_of_older_rules_is_not_trained_further(binary, shell):
     shutil.copytree(RELEASED / "half_trained", ".", dirs_exist_ok=True)
-    shell(f"{binary} {RECORD['HALF_TRAINED'][binary]} --workdir={binary}")
-    expected = shell.results(f"resumed/{binary}")
-    pd.testing.assert_series_equal(shell.results(binary)[expected.index], expected, atol=1e-3)
-    found, expected = (
-        pd.read_csv(f"{folder}/metrics.csv").set_index(["epoch", "term"]).value
-        for folder in (binary, f"resumed/{binary}")
+    shell.refused(
+        f"{binary} {RECORD['HALF_TRAINED'][binary]} --workdir={binary}", "other rules", "new folder"
     )
-    pd.testing.assert_series_equal(found[expected.index], expected, atol=1e-3)
-    shell(f"{binary} --workdir={binary} --mode=predict --data=rows.npz --output=now.npz")
-    assert_close(np.load("now.npz"), np.load(f"resumed/{binary}/predicted.npz"))
+    shell.refused(f"{binary} --mode=eval --workdir={binary}", "no results", "new folder")

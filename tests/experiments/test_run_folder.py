@@ -18,6 +18,7 @@ from experiments.mrlns.settings import BINARY as MRLNS
 from experiments.mrlns.synthetic import Synthetic
 from experiments.nested_vae.rotated_mnist import RotatedMnist
 from experiments.nested_vae.settings import BINARY as NESTED_VAE
+from mrlns_jax.family import CONTROLS
 from sweep_jax import inference, loop
 
 TINY = (
@@ -50,7 +51,7 @@ def test_a_run_writes_the_folder_and_eval_rebuilds_it_from_the_checkpoints_in_a_
     assert not any("dcor_" in line for line in text.splitlines() if line.startswith("| setting"))
     assert "://" not in page
     manifest = json.loads(Path("run/checkpoints/manifest.json").read_text())
-    assert {"format", "config", "preprocessing", "versions", "fingerprint"} <= set(manifest)
+    assert {"format", "config", "preprocessing", "revisions", "versions", "fingerprint"} <= set(manifest)
 
     shutil.copytree("run/checkpoints", "moved/checkpoints")
     subprocess.run(
@@ -97,7 +98,7 @@ def test_a_trained_folder_refuses_what_would_spoil_it_and_is_left_as_it_was(shel
         shell.refused(TINY, "Another command")
     assert contents("run") == before
     manifest = Path("run/checkpoints/manifest.json")
-    manifest.write_text(manifest.read_text().replace('"format": 2', '"format": 99'))
+    manifest.write_text(manifest.read_text().replace('"format": 3', '"format": 99'))
     shell.refused(TINY, "format 99", "Upgrade")
 
 
@@ -120,6 +121,39 @@ def test_a_setting_that_the_manifest_lacks_takes_its_default_and_not_the_presets
     assert "--input_dropout=0\n" in Path("run/config.flags").read_text()
     path.write_text(json.dumps(manifest | {"config": manifest["config"] | {"novel": "1"}}))
     shell.refused("mrlns --mode=eval", "--novel", "Upgrade")
+
+
+def test_a_folder_whose_method_has_a_new_revision_is_shown_and_never_rewritten(shell, monkeypatch):
+    summary_text, before = shell(TINY).out.partition("Report:")[0], contents("run")
+    monkeypatch.setattr(MRLNS.family.models["net"], "revision", 99)
+    shell.refused(TINY + " --seeds=2", "other rules for net", "mrlns --flagfile=run/config.flags --workdir=")
+    assert summary_text.strip() in shell("mrlns --mode=eval").out
+    assert contents("run") == before
+
+
+def test_evaluating_resuming_and_predicting_fit_nothing(shell, rows_file, monkeypatch):
+    command = "mrlns --experiment=custom --data=rows.npz --modalities=a,b --seeds=1 --plus_folds=2 --epochs=1"
+    results, text = shell(command).results(), Path("run/summary.md").read_text("utf-8")
+    assert results.index.unique("method").tolist() == sorted(["mrlns_plus", *CONTROLS])
+    weights = dict(np.load("run/models/mrlns_plus.npz"))
+    for model in MRLNS.family.models.values():
+        monkeypatch.setattr(model, "fit", None)
+    monkeypatch.setattr("mrlns_jax.plus.model.Stack", None)
+    shutil.rmtree("run/models")
+    for again in ("mrlns --mode=eval", command):
+        pd.testing.assert_series_equal(shell(again).results(), results)
+        assert Path("run/summary.md").read_text("utf-8") == text
+    np.testing.assert_equal(dict(np.load("run/models/mrlns_plus.npz")), weights)
+    assert "from mrlns_plus" in shell("mrlns --mode=predict --data=rows.npz --output=p.csv").out
+
+
+def test_a_link_in_a_folder_is_replaced_and_not_written_through(shell):
+    shell(TINY)
+    Path("mine.txt").write_text("mine")
+    Path("run/summary.md").unlink()
+    Path("run/summary.md").symlink_to("../mine.txt")
+    shell("mrlns --mode=eval")
+    assert Path("mine.txt").read_text() == "mine"
 
 
 def test_a_folder_of_other_files_is_refused(shell):

@@ -43,10 +43,10 @@ def part(rows, views=VIEWS):
 
 @pytest.fixture(scope="module")
 def fitted():
-    """With its defaults, on rows of which some lack a modality."""
+    """The paper's method with its defaults, on rows of which some lack a modality."""
     train = part(slice(300))
     train["sound"][::5] = train["sight"][1::5] = np.nan
-    return MRLNSClassifier(random_state=0).fit(train, LABELS[:300])
+    return MRLNSClassifier("mrlns", random_state=0).fit(train, LABELS[:300])
 
 
 def test_the_defaults_learn_rare_classes_from_unscaled_features_with_a_modality_missing(fitted):
@@ -144,8 +144,8 @@ class Tiny(Backbone):
 )
 @pytest.mark.slow
 def test_mrlns_attaches_to_a_users_own_flax_code(own, tmp_path):
-    model = MRLNSClassifier(**SMALL | {"method": "mrlns"}, **own).fit(VIEWS, LABELS)
-    assert model.score(VIEWS, LABELS) > 0.97
+    model = MRLNSClassifier(**SMALL | {"method": "mrlns"}, **own).fit(part(slice(300)), LABELS[:300])
+    assert model.score(part(slice(300, None)), LABELS[300:]) > 0.97
     assert "constraint" in model.history_
     model.save(tmp_path / "m.npz")
     with pytest.raises(ValueError, match="network of your own"):
@@ -233,18 +233,22 @@ def test_the_defaults_on_mfeats_six_real_views(real_data):
     assert model.score(part(test, views), labels[test]) >= 0.975
 
 
+def with_checks(**params):
+    return parametrize_with_checks(
+        [MRLNSClassifier(**params), MRLNSRegressor(**params)],
+        expected_failed_checks=lambda estimator: {
+            f"check_sample_weight_equivalence_on_{kind}_data": "Repeated rows change the folds and batches."
+            for kind in ("dense", "sparse")
+        },
+    )
+
+
+@with_checks(epochs=1, settings={"plus_folds": 2})
+def test_scikit_learns_checks_of_the_default_method(estimator, check):
+    check(estimator)
+
+
 @pytest.mark.slow
-@parametrize_with_checks(
-    [
-        MRLNSClassifier(**SMALL),
-        MRLNSRegressor(**SMALL),
-        MRLNSClassifier("mrlns_plus", epochs=1),
-        MRLNSRegressor("mrlns_plus", epochs=1),
-    ],
-    expected_failed_checks=lambda _: {
-        f"check_sample_weight_equivalence_on_{kind}_data": "Repeated rows change the folds and batches."
-        for kind in ("dense", "sparse")
-    },
-)
-def test_scikit_learns_checks(estimator, check):
+@with_checks(**SMALL)
+def test_scikit_learns_checks_of_a_network(estimator, check):
     check(estimator)

@@ -22,7 +22,7 @@ import pytest
 from fit_jax.frames import Frames
 from mrlns_jax.backbones.base import Forward, Prediction, mean_error
 from mrlns_jax.backbones.misa import MISA
-from mrlns_jax.baselines.base import Rows
+from mrlns_jax.baselines.base import BatchRows
 from mrlns_jax.methods import BASELINES
 
 pytestmark = pytest.mark.slow
@@ -416,7 +416,9 @@ def test_self_mm_with_its_generated_labels(mmsa):
 
     def run(inputs, labels, rows):
         prediction = baseline.predict(inputs, 1, True)
-        return sum(baseline.loss_of_rows(prediction, labels, Rows(rows, count)).values()), prediction.outputs
+        return sum(
+            baseline.loss_of_rows(prediction, labels, BatchRows(rows, count)).values()
+        ), prediction.outputs
 
     lengths = [[4, 2, 3, 4, 2], [9, 1, 4, 7, 2], [3, 6, 6, 1, 5]]
     batches = [clips((4, 9, 6), (768, 5, 7), lengths, seed) for seed in range(8)]

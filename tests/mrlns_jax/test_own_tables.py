@@ -241,8 +241,7 @@ def test_padding_is_masked_for_a_backbone_of_ones_own():
     x = {"a": RNG.normal(3, 1, (120, 5, 2)) * (np.arange(5) < lengths[:, None])[..., None]}
     (trial, *_), *_ = MRLNSClassifier(backbone=Pooling())._prepared(x, Y)
     np.testing.assert_array_equal(trial.data.values[0].lengths, lengths)
-    with pytest.warns(UserWarning, match="'a' looks padded"):
-        (trial, *_), *_ = MRLNSClassifier(backbone=Flattening())._prepared(x, Y)
+    (trial, *_), *_ = MRLNSClassifier(backbone=Flattening(), kinds={"a": "vector"})._prepared(x, Y)
     assert trial.data.values[0].shape == (120, 5, 2)
 
 

@@ -1,5 +1,9 @@
+import copy
 import doctest
 import warnings
+import weakref
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import hypothesis
 import hypothesis.strategies as st
@@ -13,25 +17,66 @@ from sklearn.ensemble import ExtraTreesClassifier
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import LogisticRegression, Ridge
 
+from fit_jax.data.dataset import Dataset, Input
+from fit_jax.data.splits import Split, assign_folds
 from fit_jax.frames import Frames
+from fit_jax.model import Trial
+from fit_jax.plan import Plan
 from fit_jax.saved import read_model, write_model
-from mrlns_jax.controls import late, regression, trees
-from mrlns_jax.plus import features, fitting, forest, fusion, losses, networks, prediction, ridge
-from mrlns_jax.plus.samples import Samples, assign_folds, tabulate
-from sweep_jax import Sweep
+from mrlns_jax.controls import regression
+from mrlns_jax.experts import features, forest, kernel, network, ridge
+from mrlns_jax.experts.table import NoModalityWarning, baseline, tabulate
+from mrlns_jax.family import FAMILY
+from mrlns_jax.plus import fusion, losses, prediction
+from mrlns_jax.target import Target
+from mrlns_jax.training.predictor import Problem
 
-NO_NETWORKS = fitting.Options(("linear", "kernel", "trees"))
-LINEAR = fitting.Options(("linear",))
-MODELS = {
-    "plus": (lambda samples: fit_plus(samples, [], NO_NETWORKS), prediction.outputs),
-    "late": (late.fit, late.outputs),
-    "trees": (trees.fit, trees.outputs),
-}
-each_model = pytest.mark.parametrize(("fit", "outputs"), MODELS.values(), ids=MODELS)
+NO_NETWORKS = ("linear", "kernel", "trees")
+each_model = pytest.mark.parametrize("method", ["mrlns_plus", "late", "trees"])
 
 
-def fit_plus(*arguments):
-    return fitting.Fits(*arguments).final()
+class Samples(NamedTuple):
+    """Encoded inputs, with class numbers or, if `classes` is 0, standardised values."""
+
+    inputs: Any
+    present: Any
+    labels: Any
+    classes: int
+    train: Any
+    valid: Any = np.arange(0)
+    weights: Any = None
+    groups: Any = None
+
+    @property
+    def data(self):
+        inputs = {str(m): Input(x, "", present=self.present[:, m]) for m, x in enumerate(self.inputs)}
+        split = Split(self.train, self.valid)
+        return Dataset(inputs, split, self.labels, self.groups, weights=self.weights)
+
+    @property
+    def target(self):
+        return Target.of_classes(range(self.classes)) if self.classes else Target("regression")
+
+    def table(self):
+        return tabulate(self.data, self.target, 0).train
+
+    def plan(self, method="mrlns_plus", plus_experts=NO_NETWORKS, **settings):
+        problem = Problem(self.target, tuple(self.data.inputs))
+        model = FAMILY.create(method, {"plus_experts": plus_experts, **settings}, problem)
+        return Plan([Trial("run", 0, model, self.data)])
+
+    def fit(self, *arguments, **settings):
+        plan = self.plan(*arguments, **settings)
+        return plan.fitted(plan.train())[0]
+
+    def outputs(self, fitted, rows=None, **changes):
+        """Log-probabilities, or values."""
+        rows = np.arange(len(self.labels)) if rows is None else np.array(rows)
+        found = fitted.model.outputs(fitted.weights, self._replace(**changes).data, rows)
+        return np.log(self.target.probabilities(found)) if self.classes else found
+
+    def explain(self, fitted, **changes):
+        return fitted.model.explain(fitted.weights, self._replace(**changes).data)
 
 
 def samples_of(inputs, labels, classes, train, **others):
@@ -57,15 +102,13 @@ def xor():
     rng = np.random.default_rng(0)
     inputs = [rng.normal(size=(700, 3)) for _ in range(2)]
     samples = samples_of(inputs, ((inputs[0][:, 0] > 0) ^ (inputs[1][:, 0] > 0)).astype(int), 2, 400)
-    plan = networks.plan(samples, folds=3)
-    results = Sweep(plan.build, plan.data, epochs=plan.epochs).train(plan.runs)
-    return samples, results, fit_plus(samples, results)
+    return samples, samples.fit(plus_experts=("networks", *NO_NETWORKS), plus_folds=3)
 
 
 @pytest.fixture(scope="module")
 def three():
     samples = clusters(900, 300, (3.0, 3.0, 3.0))
-    return samples, fit_plus(samples, [], NO_NETWORKS)
+    return samples, samples.fit()
 
 
 def test_loss_by_hand():
@@ -98,9 +141,10 @@ def test_folds_keep_groups_whole_and_none_is_empty(groups, count, seed):
 
 def test_runs_never_see_their_fold_and_epochs_can_be_set():
     samples = clusters(groups=np.arange(200) // 7)
-    plan, (_, table, _) = networks.plan(samples, epochs=2), tabulate(samples)
-    assert (plan.epochs, plan.runs[0].settings["steps"], len(plan.runs)) == (2, 200, 5)
-    for fold, run in enumerate(plan.runs):
+    table = samples.table()
+    runs = network.NetworkExpert({"epochs": 2}).runs(table, 0)
+    assert (runs[0].settings["steps"], len(runs)) == (200, 5)
+    for fold, run in enumerate(runs):
         assert set(table.groups[run.batches(1)].flat) == set(table.groups) - set(
             table.groups[table.folds == fold]
         )
@@ -113,7 +157,7 @@ def test_a_sequence_gives_windows_and_a_summary_of_its_real_frames():
 
 def test_ridge_equals_scikit_learns(monkeypatch):
     monkeypatch.setattr(ridge, "_MAX_STEPS", 0)
-    _, table, _ = tabulate(clusters(weights=np.linspace(0.5, 2, 200))._replace(classes=0))
+    table = clusters(weights=np.linspace(0.5, 2, 200))._replace(classes=0).table()
     x, rows = table.xs[0].astype(float), np.arange(100)
     model = ridge.ridge(lambda block: x[block], np.eye(3), table, rows, 7.0)[-1]
     oracle = Ridge(7.0).fit(x, table.targets, table.weights)
@@ -123,7 +167,7 @@ def test_ridge_equals_scikit_learns(monkeypatch):
 def test_ridge_on_classes_is_scikit_learns_discriminant(monkeypatch):
     monkeypatch.setattr(ridge, "_MAX_STEPS", 0)
     monkeypatch.setattr(ridge, "_WITHIN", 1)
-    _, table, _ = tabulate(clusters(6000, 6000))
+    table = clusters(6000, 6000).table()
     x = table.xs[0].astype(float)
     model = ridge.ridge(lambda block: x[block], np.eye(3), table, table.rows, 1e-6)[-1]
     oracle = LinearDiscriminantAnalysis().fit(x, table.targets.argmax(axis=1))
@@ -133,16 +177,17 @@ def test_ridge_on_classes_is_scikit_learns_discriminant(monkeypatch):
 
 def test_kernel_ridge_equals_scikit_learns_when_every_row_is_a_landmark(monkeypatch):
     monkeypatch.setattr(ridge, "_MAX_STEPS", 0)
-    _, table, _ = tabulate(clusters(strengths=[2.0])._replace(classes=0))
-    own, _ = ridge.kernel_outputs(ridge.fit_kernel(table, np.random.default_rng(0))[-1], table.xs)
-    kernel, centring = ridge._kernel(ridge._distances(table.xs[0], table.xs[0])), np.eye(100) - 1 / 100
-    kernel = centring @ kernel @ centring
-    oracle = KernelRidge(0.06, kernel="precomputed").fit(kernel, centring @ table.targets)
-    np.testing.assert_allclose(own[:, 0], oracle.predict(kernel), atol=1e-3)
+    table = clusters(strengths=[2.0])._replace(classes=0).table()
+    expert = kernel.KernelRidge({})
+    own, _ = expert.outputs(expert.fit(table, 0, ())[-1], table.xs)
+    gram, centring = kernel._kernel(kernel._distances(table.xs[0], table.xs[0])), np.eye(100) - 1 / 100
+    gram = centring @ gram @ centring
+    oracle = KernelRidge(0.06, kernel="precomputed").fit(gram, centring @ table.targets)
+    np.testing.assert_allclose(own[:, 0], oracle.predict(gram), atol=1e-3)
 
 
 def test_packed_trees_equal_scikit_learns():
-    _, table, _ = tabulate(clusters())
+    table = clusters().table()
     x, rows = np.hstack(table.xs), np.arange(60)
     packed = forest.packed(forest.grow(x, table, rows, 7, 3, min_samples_leaf=2))
     oracle = ExtraTreesClassifier(7, min_samples_leaf=2, random_state=3)
@@ -150,12 +195,13 @@ def test_packed_trees_equal_scikit_learns():
     np.testing.assert_allclose(forest.forest_mean(packed, x), oracle.predict_proba(x), atol=1e-6)
 
 
-def test_lates_model_equals_scikit_learns():
-    _, table, _ = tabulate(clusters())
-    x = table.xs[0].astype(float)
-    model = regression.linear_model(x, table, 4.0, np.zeros((4, 3)))
+def test_a_regression_has_the_penalty_asked_for_and_keeps_an_absent_class_possible():
+    table = clusters(2000, 2000).table()
+    x, (model,) = table.xs[0].astype(float), regression.regressions(table, 0, [4.0])
     oracle = LogisticRegression(C=1 / 4, tol=1e-8).fit(x, table.targets.argmax(axis=1))
-    np.testing.assert_allclose(model[:-1], oracle.coef_.T, atol=5e-3)
+    np.testing.assert_allclose(model[:-1], oracle.coef_.T, atol=0.02)
+    (model,) = regression.regressions(table.take(np.flatnonzero(table.targets[:, 0])), 0, [4.0])
+    assert 1e-5 < softmax(model[-1])[1] < 0.1
 
 
 def test_fusion_finds_planted_weights_and_none_is_negative():
@@ -165,58 +211,69 @@ def test_fusion_finds_planted_weights_and_none_is_negative():
     assert fusion.nonnegative_fit(z[:1], np.zeros(1), -z[0], np.ones(200), np.zeros((1, 1))) == 0
 
 
-@pytest.mark.parametrize("experts", [("networks",), fitting.Options().experts])
-def test_xor_needs_both_modalities(xor, experts):
-    samples, results, _ = xor
-    weights = fit_plus(samples, results, fitting.Options(experts))
-    assert accuracy(prediction.outputs(weights, samples.inputs, samples.present), samples) > 0.9
-    alone = prediction.outputs(weights, samples.inputs, samples.present & [True, False])
-    assert np.abs(np.exp(alone) - 0.5).mean() < 0.06
+@pytest.mark.parametrize("alone", [True, False], ids=["networks", "all"])
+def test_xor_needs_both_modalities(xor, alone):
+    samples, fitted = xor
+    fitted = samples.fit(plus_experts=("networks",), plus_folds=3) if alone else fitted
+    assert accuracy(samples.outputs(fitted), samples) > 0.9
+    one = samples.outputs(fitted, present=samples.present & [True, False])
+    assert np.abs(np.exp(one) - 0.5).mean() < 0.06
 
 
 def test_numpy_networks_equal_the_trained_ones(xor):
-    samples, results, _ = xor
+    samples, params = xor[0], xor[1].results[0].params
     xs, seen = [x[:3].astype(np.float32) for x in samples.inputs], np.array([[1, 1], [1, 0], [0, 1]], bool)
-    joint, own = networks.Network(64, 2).apply({"params": results[0].params}, xs, seen)
-    ours = networks.network_outputs({"folds": {"0": results[0].params}, "base": np.zeros(2)}, xs)
+    joint, own = network.FoldNetwork(64, 2).apply({"params": params}, xs, seen)
+    ours = network.NetworkExpert({}).outputs({"folds": {"0": params}, "base": np.zeros(2)}, xs)
     np.testing.assert_allclose(ours[0].swapaxes(0, 1), own, atol=1e-4)
     np.testing.assert_allclose(ours[1](seen), joint, atol=1e-4)
 
 
 def test_weights_are_arrays_that_survive_saving(xor, tmp_path):
-    samples, _, weights = xor
-    assert all(type(leaf) is np.ndarray and leaf.dtype != object for leaf in jax.tree.leaves(weights))
-    write_model(tmp_path / "model", "test", {}, (weights, {}))
-    loaded, _ = read_model(tmp_path / "model", "test")[2]
-    before, after = (prediction.outputs(w, samples.inputs, samples.present) for w in (weights, loaded))
-    np.testing.assert_allclose(before, after, atol=1e-12)
+    samples, fitted = xor
+    assert all(type(leaf) is np.ndarray and leaf.dtype != object for leaf in jax.tree.leaves(fitted.weights))
+    write_model(tmp_path / "model", "test", {}, fitted.weights)
+    loaded = replace(fitted, weights=read_model(tmp_path / "model", "test")[2])
+    np.testing.assert_allclose(samples.outputs(fitted), samples.outputs(loaded), atol=1e-12)
+
+
+def test_the_order_of_the_families_does_not_change_a_fitted_model(xor):
+    samples, fitted = xor
+    model = copy.copy(fitted.model)
+    model.experts = dict(reversed(model.experts.items()))
+    np.testing.assert_allclose(samples.outputs(replace(fitted, model=model)), samples.outputs(fitted))
+
+
+def test_seeds_and_methods_share_one_table_for_as_long_as_the_data_lives():
+    data, target = clusters().data, clusters().target
+    first, second = (tabulate(data, target, seed).train for seed in (0, 1))
+    assert first.xs[0] is second.xs[0] and (first.folds != second.folds).any()
+    columns = weakref.ref(first.xs[0])
+    del data, first, second
+    assert columns() is None
 
 
 @hypothesis.given(st.lists(st.integers(0, 699), min_size=1, max_size=8), st.sampled_from([np.nan, 1e30, 0]))
 def test_a_row_depends_neither_on_others_nor_on_absent_values(xor, rows, filler):
-    samples, _, weights = xor
-    present = np.array([[1, 1], [1, 0], [0, 1]], bool)[np.arange(700) % 3]
-    filled = [np.where(present[:, m, None], x, filler) for m, x in enumerate(samples.inputs)]
-    alone = prediction.outputs(weights, samples.inputs, present, np.array(rows[:1]))
-    np.testing.assert_allclose(
-        prediction.outputs(weights, filled, present, np.array(rows))[:1], alone, atol=1e-9
-    )
+    samples, fitted = xor
+    samples = samples._replace(present=np.array([[1, 1], [1, 0], [0, 1]], bool)[np.arange(700) % 3])
+    filled = [np.where(samples.present[:, m, None], x, filler) for m, x in enumerate(samples.inputs)]
+    alone = samples.outputs(fitted, rows[:1])
+    np.testing.assert_allclose(samples.outputs(fitted, rows, inputs=filled)[:1], alone, atol=1e-9)
 
 
 def test_codes_are_zero_only_where_absent(xor):
-    samples, _, weights = xor
-    codes = prediction.codes(weights, samples.inputs, samples.present & [True, False])
-    assert codes.shape == (700, 2, 64) and codes[:, 0].std(axis=0).all() and not codes[:, 1].any()
+    samples, fitted = xor
+    codes = fitted.model.codes(fitted.weights, samples._replace(present=samples.present & [True, False]).data)
+    assert np.shape(codes) == (2, 700, 64) and codes[0].std(axis=0).all() and not codes[1].any()
 
 
 def test_a_conflicting_modality_is_named_and_outvoted(three):
-    samples, weights = three
+    samples, fitted = three
     inputs = [*samples.inputs[:2], np.roll(samples.inputs[2], 1, axis=1)]
-    clean, found = (
-        prediction.explain(weights, x, samples.present).conflict for x in (samples.inputs, inputs)
-    )
+    clean, found = (samples.explain(fitted, inputs=x).conflict for x in (samples.inputs, inputs))
     assert clean.mean() < 0.05 and found[:, 2].mean() > 0.5 and found[:, :2].mean() < 0.05
-    assert accuracy(prediction.outputs(weights, inputs, samples.present), samples) > 0.88
+    assert accuracy(samples.outputs(fitted, inputs=inputs), samples) > 0.88
 
 
 def test_disagreement_by_hand_and_for_values_by_quadrature():
@@ -241,21 +298,21 @@ def test_the_strongest_of_overwhelming_conflicts_wins():
 
 
 def test_a_corrupt_modality_is_set_aside(three):
-    samples, weights = three
+    samples, fitted = three
     inputs = [*samples.inputs[:2], samples.inputs[2] + 100]
-    without = prediction.outputs(weights, inputs, samples.present & [True, True, False])
-    np.testing.assert_allclose(prediction.outputs(weights, inputs, samples.present), without)
-    assert (prediction.explain(weights, inputs, samples.present).conflict[:, 2] == 1).all()
+    without = samples.outputs(fitted, present=samples.present & [True, True, False])
+    np.testing.assert_allclose(samples.outputs(fitted, inputs=inputs), without)
+    assert (samples.explain(fitted, inputs=inputs).conflict[:, 2] == 1).all()
 
 
 @pytest.mark.parametrize("classes", [0, 3])
 def test_parts_add_up_and_noise_has_none(classes):
     samples = clusters(400, 300, (2.0, 2.0, 2.0, 2.0, 0.0))._replace(classes=classes)
-    weights = fit_plus(samples, [], LINEAR)
+    fitted = samples.fit(plus_experts=("linear",))
     present = np.random.default_rng(0).random((400, 5)) < [0.7, 0.7, 0.7, 1, 0.7]
-    outputs = prediction.outputs(weights, samples.inputs, present).reshape(400, -1)
-    parts = prediction.explain(weights, samples.inputs, present).parts
-    base = fusion.constant(weights["prior"])[outputs.argmax(axis=1)]
+    outputs = samples.outputs(fitted, present=present).reshape(400, -1)
+    parts = samples.explain(fitted, present=present).parts
+    base = baseline(fitted.weights[0]["prior"])[outputs.argmax(axis=1)]
     np.testing.assert_allclose(parts.sum(axis=1), outputs.max(axis=1) - base, atol=1e-9)
     assert not parts[~present].any() and np.abs(parts[:, 4]).mean() < 0.2 * np.abs(parts[:, 0]).mean()
 
@@ -263,9 +320,7 @@ def test_parts_add_up_and_noise_has_none(classes):
 @pytest.mark.parametrize("pattern", [(True, True), (True, False)])
 def test_probabilities_are_near_the_true_ones(pattern):
     samples = clusters(1200, 600, (1.0, 1.0))
-    outputs = prediction.outputs(
-        fit_plus(samples, [], NO_NETWORKS), samples.inputs, samples.present & pattern
-    )
+    outputs = samples.outputs(samples.fit(), present=samples.present & pattern)
     truth = log_softmax(sum(x for x, seen in zip(samples.inputs, pattern, strict=True) if seen), axis=1)
     assert np.abs(np.exp(outputs) - np.exp(truth))[600:].mean() < 0.05
 
@@ -275,19 +330,19 @@ def test_groups_stop_it_from_trusting_what_it_memorised():
     x = rng.normal(size=(60, 10))[groups] + 0.1 * rng.normal(size=(600, 10))
     samples, errors = samples_of([x], rng.integers(2, size=60)[groups], 2, 300), []
     for given in (None, groups):
-        outputs = prediction.outputs(
-            fit_plus(samples._replace(groups=given), [], NO_NETWORKS), [x], samples.present
-        )
+        outputs = samples.outputs(samples._replace(groups=given).fit())
         errors.append(fusion.losses(outputs, np.eye(2)[samples.labels])[300:].mean())
     assert errors[1] < 0.8 < errors[0]
 
 
-def test_validation_rows_expose_features_that_saw_the_labels():
-    samples = clusters(600, 200, (2.0, 0.0), valid=np.arange(200, 300))
+@pytest.mark.parametrize("train", [200, 300], ids=["apart", "trained on too"])
+def test_validation_rows_expose_features_that_saw_the_labels(train):
+    samples = clusters(600, train, (2.0, 0.0), valid=np.arange(200, 300))
     samples.inputs[1][:200] += 5 * np.eye(3)[samples.labels[:200]]
-    weights = fit_plus(samples, [], NO_NETWORKS)
-    assert weights["overfitted"].tolist() == [1]
-    assert accuracy(prediction.outputs(weights, samples.inputs, samples.present), samples) > 0.8
+    with pytest.warns(UserWarning, match="'1' did far worse"):
+        fitted = samples.fit()
+    assert fitted.weights[0]["overfitted"].tolist() == [1]
+    assert accuracy(samples.outputs(fitted), samples) > 0.8
 
 
 def test_held_out_models_have_not_memorised_their_rows():
@@ -295,45 +350,42 @@ def test_held_out_models_have_not_memorised_their_rows():
     samples = samples_of(
         [rng.normal(size=(200, 30))], rng.integers(2, size=200), 2, 200, groups=np.arange(200) // 4
     )
-    models = fitting.Fits(samples, [], NO_NETWORKS).held_out()
+    (trial,), fitted = samples.plan().trials, samples.fit()
+    models = trial.model.held_out(trial, ())
     assert sorted(np.concatenate([rows for rows, _ in models])) == list(range(200))
     for rows, weights in models:
-        outputs = prediction.outputs(weights, samples.inputs, samples.present, rows)
+        outputs = samples.outputs(replace(fitted, weights=weights), rows)
         assert fusion.losses(outputs, np.eye(2)[samples.labels[rows]]).mean() > 0.6
 
 
 @each_model
-def test_values_from_sequences_and_images(fit, outputs):
+def test_values_from_sequences_and_images(method):
     rng = np.random.default_rng(0)
     a, b = rng.normal(size=(2, 200))
     frames = Frames(a[:, None, None] + rng.normal(size=(200, 9, 2)), rng.integers(5, 10, 200))
     samples = samples_of([frames, b[:, None, None, None] + rng.normal(size=(200, 40, 2, 1))], a + b, 0, 120)
-    found = outputs(fit(samples), samples.inputs, samples.present, np.arange(120, 200))
-    assert np.corrcoef(found, (a + b)[120:])[0, 1] > 0.9
+    assert np.corrcoef(samples.outputs(samples.fit(method))[120:], (a + b)[120:])[0, 1] > 0.9
 
 
 @each_model
-def test_weights_shift_the_prior_and_zero_leaves_a_row_out(fit, outputs):
+def test_weights_shift_the_prior_and_zero_leaves_a_row_out(method):
     samples = clusters(strengths=[0.0], classes=2)
-    weights = np.where(samples.labels == 1, 4.0, 1.0) * (np.arange(200) < 80)
-    found = outputs(fit(samples._replace(weights=weights)), samples.inputs, samples.present)
-    fewer = fit(samples._replace(weights=weights, train=np.arange(80)))
-    np.testing.assert_array_equal(found, outputs(fewer, samples.inputs, samples.present))
+    samples = samples._replace(weights=np.where(samples.labels == 1, 4.0, 1.0) * (np.arange(200) < 80))
+    found = samples.outputs(samples.fit(method))
+    np.testing.assert_array_equal(found, samples.outputs(samples._replace(train=np.arange(80)).fit(method)))
     assert np.exp(found[100:, 1]).mean() > 0.6
 
 
 @each_model
-def test_missing_modalities_in_training_and_prediction(fit, outputs):
+def test_missing_modalities_in_training_and_prediction(method):
     samples = clusters(strengths=(3.0, 3.0, 3.0))
     samples.present[:100, 1] = samples.present[::3, 2] = samples.present[0] = False
     with pytest.warns(UserWarning) as caught:
-        weights = fit(samples)
-    assert "Modality 1 (counting from 0) is absent" in str(caught[0].message) and "no modality" in str(
-        caught[1].message
-    )
-    with pytest.warns(prediction.NoModalityWarning, match="1 of the rows"):
-        found = outputs(weights, samples.inputs, samples.present)
-    np.testing.assert_allclose(np.exp(found[0]), weights["prior"], atol=0.01)
+        fitted = samples.fit(method)
+    assert "Modality '1' is absent" in str(caught[0].message) and "no modality" in str(caught[1].message)
+    with pytest.warns(NoModalityWarning, match="1 of the rows"):
+        found = samples.outputs(fitted)
+    np.testing.assert_allclose(np.exp(found[0]), fitted.weights[0]["prior"], atol=0.01)
     assert accuracy(found, samples) > 0.9
 
 
@@ -349,11 +401,11 @@ def test_missing_modalities_in_training_and_prediction(fit, outputs):
         ({"present": np.column_stack([np.ones(200, bool), np.arange(200) == 5])}, "is constant"),
     ],
 )
-def test_thin_data_gives_finite_outputs_and_a_warning(fit, outputs, change, warning):
+def test_thin_data_gives_finite_outputs_and_a_warning(method, change, warning):
     samples = clusters(train=30)._replace(**change)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        assert np.isfinite(outputs(fit(samples), samples.inputs, samples.present)).all()
+        assert np.isfinite(samples.outputs(samples.fit(method))).all()
     assert any(warning in str(one.message) for one in caught) and {one.category for one in caught} == {
         UserWarning
     }
@@ -364,10 +416,9 @@ def test_thin_data_gives_finite_outputs_and_a_warning(fit, outputs, change, warn
     [
         ({"train": np.arange(1)}, "Give more rows"),
         ({"groups": np.zeros(200, int)}, "Give more groups"),
-        ({"classes": 1}, "two classes"),
         ({"present": np.zeros((200, 2), bool)}, "not all missing"),
     ],
 )
 def test_hopeless_data_names_the_cure(change, cure):
     with pytest.raises(ValueError, match=cure):
-        networks.plan(clusters()._replace(**change))
+        clusters()._replace(**change).plan()

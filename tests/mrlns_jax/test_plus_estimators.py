@@ -15,7 +15,7 @@ from fit_jax.data.splits import cross_validation, shared_groups, validation_spli
 from mrlns_jax import Frames, MRLNSClassifier, MRLNSRegressor
 from mrlns_jax.audit.scores import class_scores
 from mrlns_jax.audit.variants import ABSENT, with_conflict, with_missing
-from mrlns_jax.plus import samples
+from mrlns_jax.experts import table
 from mrlns_jax.training.neural import _weighted_batches
 
 RNG = np.random.default_rng(0)
@@ -87,8 +87,8 @@ def test_no_split_divides_a_group(count, seed, share):
 
 
 def test_groups_and_weights_arrive_through_metadata_routing(monkeypatch):
-    seen, assign = [], samples.assign_folds
-    monkeypatch.setattr(samples, "assign_folds", lambda *given: seen.append(given[1]) or assign(*given))
+    seen, assign = [], table.assign_folds
+    monkeypatch.setattr(table, "assign_folds", lambda *given: seen.append(given[1]) or assign(*given))
     groups, weights = np.char.add("person ", (np.arange(400) // 20).astype(str)), np.arange(400) % 5 > 0
     with sklearn.config_context(enable_metadata_routing=True):
         model = MRLNSClassifier("late").set_fit_request(groups=True, sample_weight=True)

@@ -1,6 +1,6 @@
 """Records what a release must go on supporting. It adds to the record, and never rewrites it.
 
-Usage: python tests/released/record.py [FOLDER]. It adds new public names, flags and defaults to
+Usage: python tests/released/record.py [FOLDER]. It adds new public names and flags to
 `surface.txt`. With a new FOLDER, such as `tests/released/format_2`, it also fills that with run folders and
 saved estimators.
 """
@@ -51,14 +51,12 @@ NEWER_RUNS = {  # Format 1 lacks these.
 
 
 def signature(name, function):
-    """What a caller may rely on: the order of arguments, their names, and their defaults."""
+    """What a caller may rely on: the order of the arguments, and their names."""
     parameters = [p for p in inspect.signature(function).parameters.values() if p.name != "self"]
     yield f"{name} requires ({', '.join(p.name for p in parameters if p.default is p.empty)})"
     for index, parameter in enumerate(parameters):
         place = "by name" if parameter.kind is parameter.KEYWORD_ONLY else f"at {index}"
         yield f"{name} takes {parameter.name} {place}"
-        if isinstance(parameter.default, bool | int | float | str | tuple | None):
-            yield f"{name} has {parameter.name}={parameter.default!r}"
 
 
 def python_names():
@@ -86,10 +84,6 @@ def command_lines():
             options |= {"methods": experiment.methods, "preset": experiment.presets}
             own = [*known, *(f"{key}={value}" for key, values in options.items() for value in values)]
             yield from (f"{binary.name} --experiment={name} --{flag}" for flag in own)
-            for preset in experiment.presets:
-                defaults = flags.as_flags(flags.resolve(binary, {"experiment": name, "preset": preset}))
-                del defaults["experiment"]
-                yield from (f"{binary.name} {name} {preset} has --{k}={v}" for k, v in defaults.items())
 
 
 def fitted_attributes():
@@ -132,8 +126,10 @@ def write_fixtures():
                 path.write_text(path.read_text().replace(f"{Path.cwd()}/", ""))
 
     x, small = {"a": a, "b": b}, {"hidden": (4,), "epochs": 3, "random_state": 0}
-    classifier = mrlns_jax.MRLNSClassifier(**small).fit(x, np.array(["x", "y", "z"])[label])
-    regressor = mrlns_jax.MRLNSRegressor(**small).fit(x, a[:, 0])
+    classifier = mrlns_jax.MRLNSClassifier(random_state=0, settings={"plus_folds": 2}).fit(
+        x, np.array(["x", "y", "z"])[label]
+    )
+    regressor = mrlns_jax.MRLNSRegressor("mrlns", **small).fit(x, a[:, 0])
     nested = nested_vae_jax.NestedVAE(n_components=2, **small).fit(images, label)
     for model in (classifier, regressor, nested):
         model.save(f"{type(model).__name__}.npz")

@@ -151,11 +151,11 @@ def generated_inputs():
 
 def write_mrlns_model(name, arrays):
     from mrlns_jax.backbones.encoded import Encoded
+    from mrlns_jax.config import Config
     from mrlns_jax.fitted import Fitted
     from mrlns_jax.model import Model, exported
     from mrlns_jax.scaling import Scaling
 
-    from mrlns_jax.config import Config
     from mrlns_jax.target import Target
 
     method, kind, classes, settings = MRLNS_MODELS[name]

@@ -1,6 +1,6 @@
 """Turns each modality, of whatever shape, into the standardised columns that every expert reads."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,8 @@ from fit_jax.data.scales import balanced
 from fit_jax.frames import Frames
 from sweep_jax.blocks import blocks
 
-Weights = dict[str, Any]  # Nested, with NumPy arrays as leaves.
+Arrays = dict[str, Any]  # Nested, with NumPy arrays as leaves.
+Flatten = Callable[[Any], np.ndarray]  # from B rows of a modality to B×D
 
 _CLIP = 8.0
 _WINDOW_CELLS = 384  # A sequence whose length varies gets about this many, in 2 to 16 windows.
@@ -63,8 +64,9 @@ def fit_columns(
     inputs: Sequence[Any],
     present: np.ndarray,
     train: np.ndarray,
-    proportional: Sequence[np.ndarray | None] = (),
-) -> Weights:
+    proportional: Sequence[np.ndarray | None],
+    flatten: Flatten,
+) -> Arrays:
     """The columns that vary in the `train` rows, with their means and scales, under the modality's number.
 
     A modality without such columns is left out, so the result may be empty. One with `proportional` columns
@@ -77,25 +79,25 @@ def fit_columns(
             continue
         sums = sum(
             np.stack([flat.sum(axis=0, dtype=float), np.square(flat, dtype=float).sum(axis=0)])
-            for flat in map(flattened, blocks(x, rows))
+            for flat in map(flatten, blocks(x, rows))
         )
         mean, square = np.asarray(sums) / len(rows)
         kept = np.flatnonzero(square - mean**2 > 1e-10 * (1 + square))
         if len(kept):
             fitted[str(m)] = {"kept": kept, "mean": mean[kept], "scale": np.sqrt((square - mean**2)[kept])}
-            if proportional and (mask := proportional[m]) is not None:
+            if (mask := proportional[m]) is not None:
                 scale, gain = balanced(fitted[str(m)]["scale"], mask[kept])
                 fitted[str(m)] |= {"scale": scale, "gain": np.array(gain), "proportional": mask[kept]}
     return fitted
 
 
-def used(columns: Weights) -> list[int]:
+def used(columns: Arrays) -> list[int]:
     """The numbers of the modalities that the model reads."""
     return sorted(map(int, columns))
 
 
 def read_columns(
-    columns: Weights, inputs: Sequence[Any], present: np.ndarray, rows: np.ndarray
+    columns: Arrays, inputs: Sequence[Any], present: np.ndarray, rows: np.ndarray, flatten: Flatten
 ) -> tuple[list[np.ndarray], np.ndarray]:
     """Those rows of the modalities that are used, clipped and zero where absent, and which are present."""
     xs = []
@@ -104,13 +106,13 @@ def read_columns(
         clip = _CLIP * own.get("gain", 1)
         parts = [
             np.clip((flat[:, own["kept"]] - own["mean"]) / own["scale"], -clip, clip).astype(np.float32)
-            for flat in map(flattened, blocks(inputs[m], rows))
+            for flat in map(flatten, blocks(inputs[m], rows))
         ]
         xs.append(np.where(present[rows, m, None], np.concatenate(parts), 0))
     return xs, present[rows][:, used(columns)]
 
 
-def fit_softening(xs: Sequence[np.ndarray], present: np.ndarray, columns: Weights) -> Weights:
+def fit_softening(xs: Sequence[np.ndarray], present: np.ndarray, columns: Arrays) -> Arrays:
     """For each column, the standardised asinh((x − median) / knee), which draws in heavy tails.
 
     Proportional `columns` are left as they are.
@@ -135,7 +137,7 @@ def fit_softening(xs: Sequence[np.ndarray], present: np.ndarray, columns: Weight
     return fitted
 
 
-def softened(softening: Weights, xs: Sequence[np.ndarray]) -> list[np.ndarray]:
+def softened(softening: Arrays, xs: Sequence[np.ndarray]) -> list[np.ndarray]:
     """The columns with their tails drawn in. The rows of an absent modality are no longer zero."""
     soft = []
     for m, x in enumerate(xs):

@@ -1,8 +1,9 @@
 """One small network per fold, with a head on each modality and one on those that are present."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import flax.linen as nn
 import jax
@@ -10,20 +11,22 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
+from fit_jax.model import BatchSize, Epochs, LearningRate, WeightDecay
 from fit_jax.nn.functions import cosine_decay
 from fit_jax.nn.kernels import random_bytes
+from mrlns_jax.experts.base import Expert, ExpertOutputs
+from mrlns_jax.experts.features import Arrays
+from mrlns_jax.experts.table import Rows, baseline
 from mrlns_jax.losses import Task
-from mrlns_jax.plus.features import Weights, fit_softening
 from mrlns_jax.plus.losses import mrlns_plus_loss
-from mrlns_jax.plus.samples import FOLDS, ExpertOutputs, Samples, tabulate
-from sweep_jax import Method, Run
+from sweep_jax import Method, Result, Run
 from sweep_jax.runs import Batches, Tree
 
 _EPOCH_STEPS = 100
 _HIDING = 0.3  # The chance that a modality is hidden from the joint head.
 
 
-class Network(nn.Module):
+class FoldNetwork(nn.Module):
     """Gives the joint head's B×K outputs, and the own heads' M×B×K. `seen` is B×M."""
 
     width: int
@@ -54,14 +57,14 @@ def _coarse_uniform(key: jax.Array, rows: int, columns: int) -> jax.Array:
 
 
 @dataclass(frozen=True)
-class Training:
+class _Build:
     """The engine's `build` function. Equal ones share a compilation."""
 
     classes: int
     width: int
 
     def __call__(self, learning_rate: Any, dropout: Any, weight_decay: Any, steps: Any) -> Method:
-        network = Network(self.width, max(self.classes, 1))
+        network = FoldNetwork(self.width, max(self.classes, 1))
         task: Task = "multiclass" if self.classes else "regression"
 
         def init(key: jax.Array, batch: Tree) -> tuple[Tree, Tree]:
@@ -84,15 +87,6 @@ class Training:
         return Method(init, loss, optax.flatten(optimizer))
 
 
-class Plan(NamedTuple):
-    """`Sweep(build, data, epochs=epochs).train(runs)` trains the folds. `data` is the same for every seed."""
-
-    build: Training
-    data: Tree
-    epochs: int
-    runs: list[Run]
-
-
 def _batches(rows: np.ndarray, size: int, seed: int) -> Batches:
     """Equally many batches in each epoch, however many rows a fold has, so that folds train side by side."""
 
@@ -103,67 +97,85 @@ def _batches(rows: np.ndarray, size: int, seed: int) -> Batches:
     return batches
 
 
-def plan(
-    samples: Samples,
-    *,
-    folds: int = FOLDS,
-    epochs: int | None = None,
-    most_epochs: int = 1000,
-    batch_size: int | None = None,
-    learning_rate: float = 0.003,
-    weight_decay: float = 0.1,
-) -> Plan:
-    """Plans one run for each fold, named fold/0, fold/1 and so on. An epoch is 100 batches.
-
-    Sizes that are not given follow from the numbers of rows and columns: more rows get a wider network and
-    more and larger batches, and more columns per row get more input dropout.
-    """
-    kept, table, _ = tabulate(samples, folds)
-    table = table.softened(fit_softening(table.xs, table.present, kept))
-    rows, columns = len(table.rows), sum(x.shape[1] for x in table.xs)
-    epochs = int(np.clip(rows // 240, 6, 15) + rows // 5000) if epochs is None else epochs
-    epochs = min(epochs, most_epochs)
-    width = 64 if rows < 2500 else 128
-    size = batch_size or (64 if rows < 10_000 else 256)
-    dropout = min(0.3, 2.5 * columns / rows)
-    settings = {"learning_rate": learning_rate, "dropout": dropout, "weight_decay": weight_decay}
-    settings["steps"] = epochs * _EPOCH_STEPS
-    seeds = np.random.SeedSequence(samples.seed).generate_state(table.folds.max() + 1).tolist()
-    runs = [
-        Run(f"fold/{fold}", seed, _batches(np.flatnonzero(table.folds != fold), size, seed), settings)
-        for fold, seed in enumerate(seeds)
-    ]
-    labels = samples.labels[table.rows].astype(np.int32 if samples.classes else np.float32)
-    data = {"xs": table.xs, "present": table.present, "labels": labels, "weights": np.float32(table.weights)}
-    return Plan(Training(samples.classes, width), data, epochs, runs)
-
-
 def _gelu(x: np.ndarray) -> np.ndarray:
     return 0.5 * x * (1 + np.tanh(math.sqrt(2 / np.pi) * x * (1 + 0.044715 * x * x)))
 
 
-def _dense(params: Weights, name: str, x: np.ndarray) -> np.ndarray:
+def _dense(params: Arrays, name: str, x: np.ndarray) -> np.ndarray:
     return x @ params[f"{name}_kernel"] + params[f"{name}_bias"]
 
 
-def encode(params: Weights, xs: list[np.ndarray]) -> np.ndarray:
+def encode(params: Arrays, xs: list[np.ndarray]) -> np.ndarray:
     """M×B×width: one network's hidden features. Prediction uses NumPy, so it never waits for a compiler."""
     return _gelu(np.stack([_dense(params, f"encoder_{m}", x.astype(float)) for m, x in enumerate(xs)]))
 
 
-def network_outputs(weights: Weights, xs: list[np.ndarray]) -> ExpertOutputs:
-    """The mean outputs of the networks in `weights["folds"]`, less the constant `weights["base"]`."""
-    networks = [weights["folds"][fold] for fold in sorted(weights["folds"])]
-    codes = [encode(params, xs) for params in networks]
-    own = np.mean([_dense(params, "heads", code) for params, code in zip(networks, codes, strict=True)], 0)
-    mixed = [_dense(params, "mixers", code) for params, code in zip(networks, codes, strict=True)]
+class NetworkExpert(Expert):
+    """One network for each fold. New rows get the mean of their outputs. An epoch is 100 batches.
 
-    def joint(seen: np.ndarray) -> np.ndarray:
-        shares = seen / np.sqrt(np.maximum(seen.sum(axis=1, keepdims=True), 1))
-        outputs = [
-            _dense(params, "joint", _gelu(np.einsum("bm,mbw->bw", shares, parts)))
-            for params, parts in zip(networks, mixed, strict=True)
+    Sizes that are not given follow from the numbers of rows and columns: more rows get a wider network and
+    more and larger batches, and more columns per row get more input dropout.
+    """
+
+    epochs: Epochs = 20
+    batch_size: BatchSize = None
+    learning_rate: LearningRate = None
+    weight_decay: WeightDecay = None
+
+    def runs(self, train: Rows, seed: int) -> list[Run]:
+        rows, columns = len(train.rows), sum(x.shape[1] for x in train.xs)
+        size = self.batch_size or (64 if rows < 10_000 else 256)
+        settings = {
+            "learning_rate": self.learning_rate or 0.003,
+            "dropout": min(0.3, 2.5 * columns / rows),
+            "weight_decay": 0.1 if self.weight_decay is None else self.weight_decay,
+            "steps": self._epochs(rows) * _EPOCH_STEPS,
+        }
+        seeds = np.random.SeedSequence(seed).generate_state(train.folds.max() + 1).tolist()
+        return [
+            Run(
+                f"inner_fold={fold + 1}",
+                own,
+                _batches(np.flatnonzero(train.folds != fold), size, own),
+                settings,
+            )
+            for fold, own in enumerate(seeds)
         ]
-        return np.mean(outputs, axis=0) - weights["base"]
 
-    return own.swapaxes(0, 1) - weights["base"], joint
+    def sweep_arguments(self, train: Rows) -> dict[str, Any]:
+        rows, outputs = train.targets.shape
+        labels = np.int32(train.targets.argmax(axis=1)) if outputs > 1 else np.float32(train.targets[:, 0])
+        data = {
+            "xs": train.xs,
+            "present": train.present,
+            "labels": labels,
+            "weights": np.float32(train.weights),
+        }
+        build = _Build(outputs if outputs > 1 else 0, 64 if rows < 2500 else 128)
+        return {"build": build, "data": data, "epochs": self._epochs(rows)}
+
+    def fit(self, train: Rows, seed: int, results: Sequence[Result]) -> list[Arrays]:
+        params = {str(fold): jax.tree.map(np.asarray, result.params) for fold, result in enumerate(results)}
+        chosen = [*({fold: own} for fold, own in params.items()), params]
+        return [{"folds": own, "base": baseline(train.prior)} for own in chosen]
+
+    def outputs(self, model: Arrays, xs: list[np.ndarray]) -> ExpertOutputs:
+        networks = [model["folds"][fold] for fold in sorted(model["folds"])]
+        codes = [encode(params, xs) for params in networks]
+        own = np.mean(
+            [_dense(params, "heads", code) for params, code in zip(networks, codes, strict=True)], 0
+        )
+        mixed = [_dense(params, "mixers", code) for params, code in zip(networks, codes, strict=True)]
+
+        def joint(seen: np.ndarray) -> np.ndarray:
+            shares = seen / np.sqrt(np.maximum(seen.sum(axis=1, keepdims=True), 1))
+            outputs = [
+                _dense(params, "joint", _gelu(np.einsum("bm,mbw->bw", shares, parts)))
+                for params, parts in zip(networks, mixed, strict=True)
+            ]
+            return np.mean(outputs, axis=0) - model["base"]
+
+        return own.swapaxes(0, 1) - model["base"], joint
+
+    def _epochs(self, rows: int) -> int:
+        return min(int(np.clip(rows // 240, 6, 15) + rows // 5000), self.epochs)

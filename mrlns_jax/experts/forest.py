@@ -5,8 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from mrlns_jax.plus.features import Weights
-from mrlns_jax.plus.samples import ExpertOutputs, Table
+from mrlns_jax.experts.base import Expert, ExpertOutputs
+from mrlns_jax.experts.features import Arrays
+from mrlns_jax.experts.table import Rows
+from sweep_jax import Result
 
 _MAX_LEAVES = 2048
 _OWN_TREES, _JOINT_TREES = 16, 32  # in each fold
@@ -19,8 +21,8 @@ def joined(xs: Sequence[np.ndarray], seen: np.ndarray) -> np.ndarray:
 
 
 def grow(
-    x: np.ndarray, table: Table, rows: np.ndarray, count: int, seed: int, **settings: Any
-) -> list[Weights]:
+    x: np.ndarray, table: Rows, rows: np.ndarray, count: int, seed: int, **settings: Any
+) -> list[Arrays]:
     """Grows `count` trees on those `rows` of `x`. `settings` go to scikit-learn."""
     from sklearn.ensemble import ExtraTreesClassifier, ExtraTreesRegressor  # Prediction does not need it.
 
@@ -46,7 +48,7 @@ def grow(
     return trees
 
 
-def packed(trees: Sequence[Weights]) -> Weights:
+def packed(trees: Sequence[Arrays]) -> Arrays:
     """All trees in one set of arrays. A leaf has `column` -1, and its first child is its row of `values`."""
     forest = {name: np.concatenate([tree[name] for tree in trees]) for name in trees[0]}
     nodes, leaves = (np.array([len(tree[name]) for tree in trees]) for name in ("column", "values"))
@@ -61,7 +63,7 @@ def packed(trees: Sequence[Weights]) -> Weights:
     return forest | {"values": values} | {name: array.astype(np.int32) for name, array in whole.items()}
 
 
-def forest_mean(forest: Weights, x: np.ndarray) -> np.ndarray:
+def forest_mean(forest: Arrays, x: np.ndarray) -> np.ndarray:
     """B×K: the mean over the trees of the leaf that each row reaches."""
     count, children, flat = len(forest["roots"]), forest["children"].ravel(), x.astype(np.float32).ravel()
     nodes, starts = np.repeat(forest["roots"], len(x)), np.tile(np.arange(len(x)) * x.shape[1], count)
@@ -75,38 +77,40 @@ def forest_mean(forest: Weights, x: np.ndarray) -> np.ndarray:
     return forest["values"][children[2 * nodes]].reshape(count, len(x), -1).mean(axis=0, dtype=float)
 
 
-def fit_trees(table: Table, rng: np.random.Generator) -> list[Weights]:
-    """A forest on each modality and one on the joined columns: without each fold, and last all together."""
-    experts = {str(m): (x, table.present[:, m], _OWN_TREES) for m, x in enumerate(table.xs)}
-    last = "joint" if len(table.xs) > 1 else "0"
-    experts[last] = joined(table.xs, table.present), table.present.max(axis=1), _JOINT_TREES
-    models: list[Weights] = [{"prior": table.prior} for _ in range(table.folds.max() + 2)]
-    for name, (x, known, count) in experts.items():
-        columns, everything = x.shape[1], []
-        tried = max(
-            np.sqrt(columns), min(columns / 3, 12) if table.targets.shape[1] > 1 else min(columns, 32)
-        )
-        for fold, model in enumerate(models[:-1]):
-            rows = np.flatnonzero(known & (table.folds != fold))
-            # If this fold holds every row that has the modality, the others teach the trees only the prior.
-            rows = rows if len(rows) else np.flatnonzero(table.folds != fold)
-            trees = grow(x, table, rows, count, int(rng.integers(2**31)), max_features=int(tried))
-            model[name] = packed(trees)
-            everything += trees
-        models[-1][name] = packed(everything)
-    return models
+class Forests(Expert):
+    """A forest on each modality and one on the joined columns. New rows get the trees of every fold."""
 
+    def fit(self, train: Rows, seed: int, results: Sequence[Result]) -> list[Arrays]:
+        rng = np.random.default_rng([seed, 2])
+        experts = {str(m): (x, train.present[:, m], _OWN_TREES) for m, x in enumerate(train.xs)}
+        last = "joint" if len(train.xs) > 1 else "0"
+        experts[last] = joined(train.xs, train.present), train.present.max(axis=1), _JOINT_TREES
+        models: list[Arrays] = [{"prior": train.prior} for _ in range(train.folds.max() + 2)]
+        for name, (x, known, count) in experts.items():
+            columns, everything = x.shape[1], []
+            tried = max(
+                np.sqrt(columns), min(columns / 3, 12) if train.targets.shape[1] > 1 else min(columns, 32)
+            )
+            for fold, model in enumerate(models[:-1]):
+                rows = np.flatnonzero(known & (train.folds != fold))
+                # If this fold holds every row with the modality, the others teach the trees only the prior.
+                rows = rows if len(rows) else np.flatnonzero(train.folds != fold)
+                trees = grow(x, train, rows, count, int(rng.integers(2**31)), max_features=int(tried))
+                model[name] = packed(trees)
+                everything += trees
+            models[-1][name] = packed(everything)
+        return models
 
-def tree_outputs(weights: Weights, xs: list[np.ndarray]) -> ExpertOutputs:
-    """For classes, the logarithm of the trees' votes over the prior, smoothed so that none is zero."""
-    prior = weights["prior"]
+    def outputs(self, model: Arrays, xs: list[np.ndarray]) -> ExpertOutputs:
+        """For classes, the logarithm of the trees' votes over the prior, smoothed so that none is zero."""
+        prior = model["prior"]
 
-    def output(forest: Weights, x: np.ndarray) -> np.ndarray:
-        mean = forest_mean(forest, x)
-        if len(prior) == 1:
-            return mean - prior
-        floor = _SMOOTHING * np.sqrt(prior)
-        return np.log((mean + floor) / (prior + floor))
+        def output(forest: Arrays, x: np.ndarray) -> np.ndarray:
+            mean = forest_mean(forest, x)
+            if len(prior) == 1:
+                return mean - prior
+            floor = _SMOOTHING * np.sqrt(prior)
+            return np.log((mean + floor) / (prior + floor))
 
-    own = np.stack([output(weights[str(m)], x) for m, x in enumerate(xs)], axis=1)
-    return own, lambda seen: output(weights["joint" if len(xs) > 1 else "0"], joined(xs, seen))
+        own = np.stack([output(model[str(m)], x) for m, x in enumerate(xs)], axis=1)
+        return own, lambda seen: output(model["joint" if len(xs) > 1 else "0"], joined(xs, seen))

@@ -1,18 +1,16 @@
-"""MRLNS as scikit-learn estimators."""
+"""What the classifier and the regressor share."""
 
-import copy
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.base import ClassifierMixin, RegressorMixin, clone
-from sklearn.utils import check_consistent_length, column_or_1d, compute_class_weight
+from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.utils import check_consistent_length, column_or_1d
 from sklearn.utils.metaestimators import available_if
-from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from fit_jax.data import arrays
@@ -21,19 +19,15 @@ from fit_jax.data.layouts import layouts_of
 from fit_jax.data.review import warn_of_suspects
 from fit_jax.data.splits import Split, validation_split
 from fit_jax.data.views import Views, aligned, as_views
-from fit_jax.estimator import Estimator
-from fit_jax.fitted import Fitted
+from fit_jax.estimator import Estimator, all_or_nothing
 from fit_jax.model import Trial
-from fit_jax.plan import Plan
-from mrlns_jax import multi_output, transcripts
+from mrlns_jax import transcripts
 from mrlns_jax.audit.ablations import ablations
-from mrlns_jax.audit.variants import ABSENT, Variant, outputs_of, unchanged
 from mrlns_jax.backbones.base import Backbone
 from mrlns_jax.family import FAMILY, grid_kind
-from mrlns_jax.inputs import in_model_order, padded_kinds
+from mrlns_jax.inputs import in_model_order, with_padded_sequences
 from mrlns_jax.methods import METHODS
 from mrlns_jax.plus.model import Plus
-from mrlns_jax.plus.prediction import NoModalityWarning
 from mrlns_jax.target import Target
 from mrlns_jax.training.predictor import Problem
 from sweep_jax.config import check_value
@@ -43,25 +37,26 @@ _DROPOUTS = (0.0, 0.4)
 _VALIDATION_FRACTION = 0.15
 
 # The part of the docstring that the classifier and the regressor share. It ends inside "Attributes".
-_SHARED_DOC = """A modality is one source of information about each sample, such as its text or its audio.
+SHARED_DOC = """A modality is one source of information about each sample, such as its text or its audio.
     X is either a dictionary or list with one entry for each modality, or one table whose columns the
     parameter `modalities` divides. A table or modality may be an array, a sparse matrix, or a pandas or
     Polars DataFrame with numbers, categories, dates, text, image paths and empty cells. All preprocessing is
     fitted on the training rows. If all of a modality's cells in a row are empty, that sample lacks it.
 
     Args:
-        method: What to train. We recommend `mrlns_plus`, an ensemble that copes with missing and conflicting
-            modalities. `mrlns` is the paper's method, and `net`, `aux` and `pns` leave out parts of its loss.
-            It may also be a published baseline such as `lmf`, or one of the simple models (the controls)
-            `constant`, `linear`, `late` and `trees`.
+        method: What to train. The default is `mrlns_plus`, an ensemble that copes with missing and
+            conflicting modalities, or `mrlns` if you give a `backbone` or a `network`. `mrlns` is the paper's
+            method, and `net`, `aux` and `pns` leave out parts of its loss. It may also be a published
+            baseline such as `lmf`, or one of the simple models (the controls) `constant`, `linear`, `late`
+            and `trees`.
         modalities: If X is one table, a dictionary from each modality's name to its columns. Columns may be
             given as names, patterns such as `"gene_*"`, positions or a slice.
         kinds: A dictionary that overrides the inferred kind of a modality or a column. A modality is a
             `vector`, `sequence`, `image` or `table`. A column is a `number`, `boolean`, `category`, `date`,
             `date:FORMAT`, `text`, `text:ENCODER` or `image`. If a modality is given a column's kind, all of
             its columns get that kind.
-        backbone: The network that the paper's methods train: `mlp`, `dmd`, `misa` or your own `Backbone`.
-            `dmd` and `misa` read an N×T×D array as N sequences of T steps.
+        backbone: The network that the paper's methods train: `mlp` (the default), `dmd`, `misa` or your own
+            `Backbone`. `dmd` and `misa` read an N×T×D array as N sequences of T steps.
         network: Your own encoder, which the `mlp` backbone reads its features from. It is a Flax Linen or NNX
             module that maps a batch of one modality to features, or a dictionary of such modules by modality.
         hidden: The widths of the hidden layers in the `mlp` backbone and in the auxiliary heads.
@@ -94,7 +89,7 @@ _SHARED_DOC = """A modality is one source of information about each sample, such
         feature_names_in_ (np.ndarray): The names of those columns, if the table had names."""
 
 
-def _paired(X: Any, **per_row: Any) -> tuple[Any, ...]:
+def paired(X: Any, **per_row: Any) -> tuple[Any, ...]:
     """Joins X by index if it is several DataFrames, and puts each per-row argument in the same order."""
     if (views := as_views(X)) is None:
         return X, *per_row.values()
@@ -115,7 +110,7 @@ def _has_codes(estimator: Any) -> bool:
     return not isinstance(estimator.method, str) or estimator.method in (*METHODS, "mrlns_plus")
 
 
-class _MRLNS(Estimator):
+class MRLNSEstimator(Estimator):
     """The base class of `MRLNSClassifier` and `MRLNSRegressor`, whose docstrings list the parameters."""
 
     _family, _keeps_statistics = FAMILY, True
@@ -126,11 +121,11 @@ class _MRLNS(Estimator):
 
     def __init__(
         self,
-        method: str = "mrlns",
+        method: str | None = None,
         *,
         modalities: Mapping[str, Any] | None = None,
         kinds: Mapping[str, str] | None = None,
-        backbone: str | Backbone = "mlp",
+        backbone: str | Backbone | None = None,
         network: Any = None,
         hidden: Sequence[int] = (64, 32),
         code_width: int = 16,
@@ -165,6 +160,7 @@ class _MRLNS(Estimator):
         self.random_state = random_state
         self.verbose = verbose
 
+    @all_or_nothing
     def fit(
         self,
         X: Any,
@@ -223,7 +219,6 @@ class _MRLNS(Estimator):
             table |= {f"{name}_{kind}": column for name, column in zip(data.inputs, values.T, strict=True)}
         return pd.DataFrame(table, index=X.index if isinstance(X, pd.DataFrame | Views) else None)
 
-    @available_if(_has_codes)
     def transform(self, X: Any) -> np.ndarray:
         """Returns the codes (the learned features) of every modality, side by side.
 
@@ -241,7 +236,6 @@ class _MRLNS(Estimator):
         data = self._encoded(X)
         return np.hstack(self._fitted.model.codes(self._fitted.weights, data), dtype=float)
 
-    @available_if(_has_codes)
     def fit_transform(self, X: Any, y: Any = None, **fit_params: Any) -> np.ndarray:
         """Fits the model, and returns the codes of the same rows.
 
@@ -295,7 +289,7 @@ class _MRLNS(Estimator):
             the distance between the code and its complement (`delta_…`). A loaded model lacks these two
             groups of columns, because the complement is not saved.
         """
-        X, y = _paired(X, y=y)
+        X, y = paired(X, y=y)
         arrays.refuse_missing("y", y)
         labels = np.ravel(y).astype(float) if isinstance(self, RegressorMixin) else np.ravel(y)
         data, target = self._encoded(X, labels=labels), self._fitted.model.problem.target
@@ -321,7 +315,7 @@ class _MRLNS(Estimator):
         Returns:
             The accuracy for a classifier, and R² for a regressor.
         """
-        X, y, sample_weight = _paired(X, y=y, sample_weight=sample_weight)
+        X, y, sample_weight = paired(X, y=y, sample_weight=sample_weight)
         mixin: Any = RegressorMixin if isinstance(self, RegressorMixin) else ClassifierMixin
         return mixin.score(self, X, y, sample_weight)
 
@@ -363,6 +357,13 @@ class _MRLNS(Estimator):
             estimator.classes_ = np.array(target.names)
         return estimator
 
+    @property
+    def _method(self) -> str:
+        if self.method is not None:
+            return self.method
+        has_network = self.backbone is not None or self.network is not None
+        return "mrlns" if has_network or "backbone" in (self.settings or {}) else "mrlns_plus"
+
     def _prepared(
         self, X: Any, y: Any, groups: Any = None, X_val: Any = None, y_val: Any = None, weights: Any = None
     ) -> tuple[list[Trial], dict[str, Any], list[str]]:
@@ -371,18 +372,16 @@ class _MRLNS(Estimator):
         check_value("validation_fraction", self.validation_fraction, float, "[0, 1)")
         if (X_val is None) != (y_val is None):
             raise ValueError("Give both X_val and y_val, or neither.")
-        X, y, groups, weights = _paired(X, y=y, groups=groups, sample_weight=weights)
-        holds_out = X_val is None and FAMILY.models[self.method].needs_validation  # type: ignore[attr-defined]
+        X, y, groups, weights = paired(X, y=y, groups=groups, sample_weight=weights)
+        holds_out = X_val is None and FAMILY.models[self._method].needs_validation  # type: ignore[attr-defined]
         data = self._dataset(X, y, groups, weights, changed)
         counted = np.arange(len(data)) if data.weights is None else np.flatnonzero(data.weights)
         strata, share = self._strata(data.labels)[counted], self.validation_fraction if holds_out else 0
         split = validation_split(strata, share, seed, None if groups is None else data.groups[counted])
         data = replace(data, split=Split(*(counted[rows] for rows in split)))
         own_backbone = self.backbone if isinstance(self.backbone, Backbone) else None
-        if own_backbone and self.method in METHODS:
-            kinds = padded_kinds(own_backbone, data, self.kinds or {})
-            inputs = {name: x._replace(kind=kinds.get(name, x.kind)) for name, x in data.inputs.items()}
-            data = replace(data, inputs=inputs)
+        if own_backbone and self._method in METHODS:
+            data = with_padded_sequences(data, self.kinds or {})
         warn_of_suspects(data, classes=isinstance(self, ClassifierMixin))
         data = data.encoded()
         target = self._target(data.labels[data.split.train])
@@ -390,20 +389,20 @@ class _MRLNS(Estimator):
             data = data.validated_on(self._validation_rows(X_val, y_val, data, target))
 
         problem = Problem(target, tuple(data.inputs), own_backbone, self._linen(self.network))
-        idle = {
-            "backbone": own_backbone is not None and self.method not in METHODS,
-            "network": self.network is not None and self.method not in METHODS,
+        unused = {
+            "backbone": own_backbone is not None and self._method not in METHODS,
+            "network": self.network is not None and self._method not in METHODS,
             "validation_fraction": self.validation_fraction not in (_VALIDATION_FRACTION, 0)
             and not holds_out,
             "class_weight": self.class_weight is not None and not target.names,
         }
-        return self._trials(changed, problem, data, seed), changed, [name for name in idle if idle[name]]
+        return self._trials(changed, problem, data, seed), changed, [name for name in unused if unused[name]]
 
     def _dataset(self, X: Any, y: Any, groups: Any, weights: Any, changed: Mapping[str, Any]) -> Dataset:
         arrays.refuse_missing("y", y)
         y = validate_data(self, y=y, y_numeric=isinstance(self, RegressorMixin))
         X = self._table(X, reset=True)
-        layouts, grids = layouts_of(X, self.modalities), grid_kind(self.method, changed)
+        layouts, grids = layouts_of(X, self.modalities), grid_kind(self._method, changed)
         if grids == "sequence" or getattr(self.backbone, "needs_three", False):
             layouts = {name: layouts[name] for name in in_model_order(list(layouts))}
         inputs = inputs_of(arrays.modalities_of(X, layouts), self.kinds or {}, grids, layouts)
@@ -419,7 +418,7 @@ class _MRLNS(Estimator):
 
         Each row gets the mean weight of the training rows, or with `class_weight` the mean in its class.
         """
-        X_val, y_val = _paired(X_val, y_val=y_val)
+        X_val, y_val = paired(X_val, y_val=y_val)
         arrays.refuse_missing("y_val", y_val)
         labels = column_or_1d(y_val, dtype=None if target.names else float)
         values = arrays.modalities_of(self._table(X_val, reset=False), data.layouts)
@@ -446,21 +445,21 @@ class _MRLNS(Estimator):
         config: dict[str, Any] = {"epochs": int(self.epochs), "patience": int(self.patience)}
         if problem.backbone and problem.backbone.recipe is not Backbone.recipe:
             del config["patience"]
-        trial = Trial(self.method, seed, FAMILY.create(self.method, config | changed, problem), data)
+        trial = Trial(self._method, seed, FAMILY.create(self._method, config | changed, problem), data)
         if not trial.applies("input_dropout"):
             return [trial]
         config["batch_size"] = min(trial.model.recipe()["batch_size"], _batch_size(len(data.split.train)))
         rates = _DROPOUTS if len(data.split.valid) else _DROPOUTS[:1]
         return [
             Trial(
-                str(rate), seed, FAMILY.create(self.method, config | changed | traced, problem), data, traced
+                str(rate), seed, FAMILY.create(self._method, config | changed | traced, problem), data, traced
             )
             for rate in ([changed["input_dropout"]] if "input_dropout" in changed else rates)
             for traced in [{"input_dropout": rate}]
         ]
 
     def _params_as_settings(self) -> dict[str, Any]:
-        own = {"backbone": "mlp"} if isinstance(self.backbone, Backbone) else {}
+        own = {"backbone": None} if isinstance(self.backbone, Backbone) else {}
         return super()._params_as_settings() | own
 
     def _plain_params(self) -> dict[str, Any]:
@@ -495,196 +494,12 @@ class _MRLNS(Estimator):
         values = arrays.modalities_of(transcripts.with_text_renamed(fitted, X), fitted.layouts)
         return fitted.encode(transcripts.with_transcripts(fitted, values), **known)
 
-    def _held_out(self, X: Any, y: Any, groups: Any) -> Iterator[tuple[np.ndarray, Self]]:
-        """Yields the rows of each of `mrlns_plus`'s folds, with an estimator that has not seen them."""
-        (trial,), *_ = self._prepared(X, y, groups)
-        results = list(Plan([trial], shard=self.shard).train().values())
-        for rows, weights in trial.model.held_out(trial, results):  # type: ignore[attr-defined]
-            fold = copy.copy(self)
-            fold._fitted = Fitted(trial.model, weights, trial.data.encodings, trial.data.layouts)
-            yield rows, fold
-
-    def _from_only(self, X: Any, names: Sequence[str]) -> np.ndarray:
-        """Returns probabilities or values as if every row lacked the modalities that are not named."""
-        data, target = self._encoded(X), self._fitted.model.problem.target
-        shown = [name in names for name in data.inputs]
-        sources = np.where(shown, unchanged(data, np.arange(len(data))), ABSENT)
-        with warnings.catch_warnings(action="ignore", category=NoModalityWarning):
-            outputs = outputs_of(self._fitted, data, Variant(sources))
-        return target.probabilities(outputs) if target.names else target.decode(outputs)
-
     def _outputs(self, X: Any) -> tuple[np.ndarray, Target]:
         data = self._encoded(X)
         model, weights = self._fitted.model, self._fitted.weights
         return model.outputs(weights, data, np.arange(len(data))), model.problem.target
 
 
-class MRLNSRegressor(RegressorMixin, _MRLNS):
-    __doc__ = f"""Predicts one or more numbers from several modalities.
-
-    {_SHARED_DOC}
-        estimators_ (dict): If y had several columns, one fitted regressor for each, by the column's name or
-            position. They share one split and one preprocessing. Call `transform`, `explain` and `audit` on
-            them, since those methods describe one target.
-
-    Examples:
-        >>> from sklearn.datasets import load_diabetes
-        >>> from mrlns_jax import MRLNSRegressor
-        >>> X, y = load_diabetes(return_X_y=True, as_frame=True)
-        >>> modalities = {{"body": ["age", "sex", "bmi", "bp"], "blood": "s1:s6"}}
-        >>> model = MRLNSRegressor("mrlns_plus", modalities=modalities, random_state=0).fit(X[:350], y[:350])
-        >>> model.predict(X[350:]).shape
-        (92,)
-        >>> model.score(X[350:], y[350:]) > 0.4
-        True
-    """
-
-    score = _MRLNS.score
-
-    def fit(
-        self,
-        X: Any,
-        y: Any,
-        *,
-        groups: Any = None,
-        X_val: Any = None,
-        y_val: Any = None,
-        sample_weight: Any = None,
-    ) -> Self:
-        known = {"groups": groups, "X_val": X_val, "sample_weight": sample_weight}
-        for name in ("estimators_", "history_", "best_epoch_"):
-            self.__dict__.pop(name, None)
-        if len(targets := multi_output.columns("y", y)) < 2:
-            return super().fit(X, y, y_val=y_val, **known)
-        held = (
-            dict.fromkeys(targets) if y_val is None else multi_output.columns("y_val", y_val, list(targets))
-        )
-        X, seed = _paired(X)[0], self._seed()
-        self.estimators_ = {
-            name: clone(self).set_params(random_state=seed).fit(X, values, y_val=held[name], **known)
-            for name, values in targets.items()
-        }
-        self._table(X, reset=True)
-        self._fitted = next(iter(self.estimators_.values()))._fitted
-        return self
-
-    fit.__doc__ = _MRLNS.fit.__doc__
-
-    def predict(self, X: Any) -> np.ndarray:
-        """Predicts the value of each row.
-
-        Args:
-            X: N rows, in the same form as the training data.
-
-        Returns:
-            An array of N values, or of shape N×T if the model was fitted on T targets.
-        """
-        data = self._encoded(X, every_target=True)
-        models = [each._fitted for each in getattr(self, "estimators_", {0: self}).values()]
-        outputs = [each.model.outputs(each.weights, data, np.arange(len(data))) for each in models]
-        values = [each.model.problem.target.decode(own) for each, own in zip(models, outputs, strict=True)]
-        return np.stack(values, axis=1) if len(values) > 1 else values[0]
-
-    def get_weights(self) -> dict[str, Any]:
-        """Returns a copy of the model's weights as NumPy arrays.
-
-        Returns:
-            A dictionary with the trained `params` and any other `state`, each nested by layer name. With
-            several targets, each is nested first by target and then by layer name.
-        """
-        if not hasattr(self, "estimators_"):
-            return super().get_weights()
-        weights = {name: each.get_weights() for name, each in self.estimators_.items()}
-        return {part: {name: own[part] for name, own in weights.items()} for part in ("params", "state")}
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.target_tags.multi_output = True
-        return tags
-
-    def _encoded(self, X: Any, every_target: bool = False, **known: Any) -> Dataset:
-        if hasattr(self, "estimators_") and not every_target:
-            names = ", ".join(map(repr, self.estimators_))
-            raise ValueError(f"This is about one target. Ask `estimators_[name]`, for a name from {names}.")
-        return super()._encoded(X, **known)
-
-    def _to_save(self) -> Fitted:
-        models = {name: each._fitted for name, each in getattr(self, "estimators_", {}).items()}
-        return multi_output.packed(models) if models else self._fitted
-
-    @classmethod
-    def _load(cls, path: str | Path, **own_code: Any) -> Self:
-        estimator = super()._load(path, **own_code)
-        if models := multi_output.unpacked(estimator._fitted):
-            copies = {name: copy.copy(estimator) for name in models}
-            for name, fitted in models.items():
-                copies[name]._fitted = fitted
-            estimator.estimators_ = copies
-        return estimator
-
-
-class MRLNSClassifier(ClassifierMixin, _MRLNS):
-    __doc__ = f"""Predicts a class from several modalities.
-
-    {_SHARED_DOC}
-        classes_ (np.ndarray): The class labels, in the order of the columns of `predict_proba`.
-
-    Examples:
-        >>> from sklearn.datasets import load_wine
-        >>> from mrlns_jax import MRLNSClassifier
-        >>> X, y = load_wine(return_X_y=True, as_frame=True)
-        >>> modalities = {{"chemistry": slice(0, 9), "colour": ["color_intensity", "hue"]}}
-        >>> model = MRLNSClassifier("mrlns_plus", modalities=modalities, random_state=0).fit(X[::2], y[::2])
-        >>> model.score(X[1::2], y[1::2]) > 0.9
-        True
-        >>> model.explain(X[1::2]).columns.tolist()
-        ['prediction', 'chemistry_part', 'colour_part', 'chemistry_conflict', 'colour_conflict']
-    """
-
-    score = _MRLNS.score
-
-    def predict(self, X: Any) -> np.ndarray:
-        """Predicts the class of each row.
-
-        Args:
-            X: N rows, in the same form as the training data.
-
-        Returns:
-            An array of N labels from `classes_`.
-        """
-        outputs, target = self._outputs(X)
-        return self.classes_[target.decode(outputs)]
-
-    def predict_proba(self, X: Any) -> np.ndarray:
-        """Predicts the probability of each class for each row.
-
-        Args:
-            X: N rows, in the same form as the training data.
-
-        Returns:
-            An array with N rows, and one column for each class in the order of `classes_`.
-        """
-        outputs, target = self._outputs(X)
-        return target.probabilities(outputs)
-
-    def _strata(self, y: np.ndarray) -> np.ndarray:
-        check_classification_targets(y)
-        self.classes_, numbers = np.unique(y, return_inverse=True)
-        if len(self.classes_) < 2:
-            raise ValueError(f"y has only one class, {self.classes_[0]!r}. It needs at least two.")
-        return numbers
-
-    def _weights(self, y: np.ndarray, given: Any) -> np.ndarray | None:
-        weights = super()._weights(y, given)
-        if self.class_weight is None:
-            return weights
-        classes, numbers = np.unique(y, return_inverse=True)
-        if self.class_weight == "balanced":  # Before version 1.7, scikit-learn's cannot weigh the rows.
-            totals = np.bincount(numbers, weights)
-            by_class = totals.mean() / np.where(totals > 0, totals, np.inf)
-        else:
-            by_class = compute_class_weight(self.class_weight, classes=classes, y=y)
-        return arrays.sample_weights(by_class[numbers] * (1 if weights is None else weights), len(y))
-
-    def _target(self, train: np.ndarray) -> Target:
-        return Target.of_classes(self.classes_.tolist())
+# scikit-learn wraps these two as the class is made, which would undo a decorator.
+for _name in ("transform", "fit_transform"):
+    setattr(MRLNSEstimator, _name, available_if(_has_codes)(getattr(MRLNSEstimator, _name)))
