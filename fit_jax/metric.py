@@ -1,5 +1,6 @@
 """How a metric is presented to a reader."""
 
+import math
 from typing import Literal, NamedTuple
 
 
@@ -23,12 +24,28 @@ class Metric(NamedTuple):
 
 
 def number(value: float) -> str:
-    """Formats a score with three significant digits, or as a whole number if it has more."""
-    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+    """Formats a score with three significant digits, or with four and no decimals if it is large."""
+    return rounded(value) if abs(value) >= 100 else f"{value:.3g}"
 
 
 def score_text(value: float) -> str:
-    """Formats a score with three decimals, or with three significant digits if it is large or tiny."""
-    if value == 0 or 0.01 <= abs(value) < 10:
-        return f"{value:.3f}"
-    return f"{value:.1f}" if 10 <= abs(value) < 100 else number(value)
+    """Formats a score with three decimals, or with about three significant digits if it is large or tiny."""
+    return number(value) if 0 < abs(value) < 0.01 else rounded(value)
+
+
+def rounded(value: float, size: float | None = None, sign: str = "") -> str:
+    """Formats a value with the digits that suit a figure of that `size`, which by default is its own."""
+    size = abs(value if size is None else size)
+    if not (math.isfinite(value) and math.isfinite(size)):
+        return "undefined"
+    power = math.floor(math.log10(size)) if size > 1e-9 else 0
+    digits = 1 - power if power < -3 else 3 if power < 1 else 1 if power == 1 else min(0, 3 - power)
+    return f"{round(value, digits) + 0.0:{sign},.{max(digits, 0)}f}"
+
+
+def interval_text(value: float, low: float, high: float, sign: str = "") -> str:
+    """Formats "0.500 [0.400, 0.600]", or only the value if the limits are NaN."""
+    if math.isnan(low):
+        return rounded(value, sign=sign)
+    size = max(abs(low), abs(high))
+    return f"{rounded(value, size, sign)} [{rounded(low, size, sign)}, {rounded(high, size, sign)}]"

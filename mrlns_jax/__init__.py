@@ -25,7 +25,9 @@ _LAZY = dict.fromkeys(["Backbone", "Codes", "Prediction"], "backbones.base") | {
     "Views": "estimators",
     "audit_features": "audit.features",
     "audit_modalities": "audit.modalities",
+    "choose_modalities": "audit.choice",
     "plot_audit": "plots.audit",
+    "plot_choice": "plots.choice",
     "plot_comparison": "plots.comparison",
     "plot_predictions": "plots.predictions",
 }

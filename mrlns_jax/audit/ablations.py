@@ -59,7 +59,7 @@ def ablations(fitted: Fitted, data: Dataset, rows: np.ndarray, score: Callable[.
             inputs = [new if chosen else x for x, new, chosen in zip(own, other, single, strict=True)]
             return outputs(inputs, np.where(single, present[others[places]], has))
 
-        found = {"all": outputs(own, has), "none": only(~singles.any(axis=0))}
+        found = {"all": outputs(own, has), "none": only(np.zeros(len(singles), bool))}
         each = map(only, ~singles), map(shuffled, singles), map(only, singles)
         return found | dict(zip(ABLATIONS, map(list, each), strict=True))
 

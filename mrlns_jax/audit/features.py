@@ -1,6 +1,5 @@
 """Which features matter within each modality, judged on held-out rows."""
 
-from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,7 +8,11 @@ import pandas as pd
 from scipy import sparse
 
 from fit_jax.frames import Frames
+from mrlns_jax.audit import views
+from mrlns_jax.audit.calibration import Calibration, constant_losses
 from mrlns_jax.audit.held_out import HeldOut
+from mrlns_jax.audit.search import Subset
+from mrlns_jax.audit.uncertainty import Interval
 from mrlns_jax.audit.variants import donors
 
 _MAX_FEATURES = 5000
@@ -30,6 +33,7 @@ def audit_features(
     A feature is a column of a table, or an entry of an array's last axis, such as one channel of a sequence.
     Its importance is how much the held-out loss grows when the feature is swapped for another row's, as a
     fraction of the loss of a constant prediction. Features that repeat each other share their importance.
+    As in `audit_modalities`, predictions are recalibrated, and a modality is judged on the rows that have it.
     Each feature costs two predictions of every row, and there may be at most 5,000 features.
 
     Args:
@@ -59,24 +63,33 @@ def audit_features(
     data = HeldOut(estimator, X, y, modalities, groups, cv, random_state)
     if (count := sum(len(_names(x)) for x in data.views.values())) > _MAX_FEATURES:
         raise ValueError(f"There are {count:,} features, and the most is {_MAX_FEATURES:,}. Give fewer.")
-    rows, constant, growth = [], [], defaultdict(list)
-    for fold in data.folds():
-        rows.append(fold.test)
-        constant.append(data.losses(fold.predict(()), fold.test))
-        for name, x in fold.views.items():
-            sources, owners = np.arange(len(fold.test)), np.flatnonzero(data.has(name)[fold.test])
-            for column, shown in {"importance": data.names, "importance_alone": (name,)}.items():
-                before = data.losses(fold.predict(shown), fold.test)
-                for place in range(len(_names(x))):
-                    sources[owners] = donors(owners, data.rng)
-                    outputs = fold.predict(shown, {name: _exchanged(x, place, sources)})
-                    growth[name, place, column].append(data.losses(outputs, fold.test) - before)
-    lines: dict[tuple[str, int], dict[str, float]] = defaultdict(dict)
-    for (name, place, column), parts in growth.items():
-        interval = data.share(*map(np.concatenate, (parts, constant, rows)))
-        lines[name, place] |= dict(zip((column, f"{column}_low", f"{column}_high"), interval, strict=True))
+    lines = []
+    for name in data.names:
+        together, alone = (_importances(data, name, shown) for shown in (data.names, (name,)))
+        lines += [[*first, *second] for first, second in zip(together, alone, strict=True)]
     index = [(name, feature) for name, x in data.views.items() for feature in _names(x)]
-    return pd.DataFrame(lines.values(), pd.MultiIndex.from_tuples(index, names=["modality", "feature"]))
+    columns = [f"importance{of}{end}" for of in ("", "_alone") for end in ("", "_low", "_high")]
+    return pd.DataFrame(lines, pd.MultiIndex.from_tuples(index, names=["modality", "feature"]), columns)
+
+
+def _importances(data: HeldOut, name: str, shown: Subset) -> list[Interval]:
+    """Returns the importance of each feature of one modality, in the model of the modalities `shown`."""
+    where, count = data.has(name)[data.rows], len(_names(data.views[name]))
+    labels, outputs = data.labels[data.rows[where]], data.predicted(shown).outputs[where]
+    if len(np.unique(labels)) < 2:
+        return [Interval(np.nan, np.nan, np.nan)] * count
+    calibration, constant = Calibration(outputs, labels), constant_losses(labels, data.classifies)
+    owners = [(fold, rows) for fold in data.folds if len(rows := fold.test[data.has(name)[fold.test]])]
+    given = [(fold, views.rows_of(data.views, rows), np.arange(len(rows))) for fold, rows in owners]
+    before, found = calibration.losses(outputs), []
+    for place in range(count):
+        swapped = [
+            fold.predictor(own | {name: _exchanged(own[name], place, donors(rows, data.rng))})(shown).outputs
+            for fold, own, rows in given
+        ]
+        growth = calibration.losses(np.concatenate(swapped)) - before
+        found.append(data.units.share(growth, constant, where).interval())
+    return found
 
 
 def _names(x: Any) -> Any:

@@ -7,6 +7,8 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
+from fit_jax.metric import interval_text
+
 MIN_UNITS = 3  # test rows or groups, for there to be an interval
 
 _MAX_BLOCKS = 40
@@ -55,16 +57,11 @@ class Estimate(NamedTuple):
         return mean, low, high
 
     def cell(self, metric: str) -> str:
-        mean, low, high = self.bounded(metric)
-        if np.isnan(low):
-            return "undefined" if np.isnan(mean) else f"{mean:.3f}"
-        return f"{mean:.3f} [{low:.3f}, {high:.3f}]"
+        return interval_text(*self.bounded(metric))
 
     def difference_cell(self, metric: str) -> str:
         mean, low, high = self.interval(metric)
-        if np.isnan(low):
-            return "undefined" if np.isnan(mean) else f"{mean:+.3f}"
-        return f"{mean:+.3f} [{low:+.3f}, {high:+.3f}]" + (" tie" if self.sign(metric) == 0 else "")
+        return interval_text(mean, low, high, "+") + " tie" * bool(low <= high and not self.sign(metric))
 
     def sign(self, metric: str) -> int:
         """Returns 0 unless the interval lies to one side of zero."""

@@ -54,7 +54,7 @@ class StandIns:
 
     def completed(self, inputs: Sequence[Any], kept: np.ndarray) -> list[Any]:
         """Returns the inputs, with stand-ins for those that are not `kept`. With none, these are means."""
-        known, removed, found = np.flatnonzero(kept), np.flatnonzero(~kept), list(inputs)
+        known, removed, found = np.flatnonzero(kept).tolist(), np.flatnonzero(~kept).tolist(), list(inputs)
         ends = np.cumsum([0, *(len(self._axes[m]) for m in removed)])
         scores = np.zeros((len(_summary(inputs[0])), ends[-1]))
         if len(known) and len(removed) and len(self._scores[0]) > 2:

@@ -15,11 +15,16 @@ from fit_jax.frames import Frames, pooled
 Sources = dict[str, Any]
 
 
-def views_of(X: Any, modalities: Mapping[str, Any] | None) -> Sources:
-    """Splits a table into its modalities. A dictionary already is split."""
+def views_of(X: Any, modalities: Mapping[str, Any] | None, numbered: bool = False) -> Sources:
+    """Splits a table into its modalities. A dictionary already is split.
+
+    If `numbered`, the parts of an array are DataFrames whose columns are named by their positions in it.
+    """
     data = as_views(X)
     if data is None:
         data = X if getattr(X, "ndim", 2) > 2 else arrays.as_table(X)
+    if numbered and isinstance(data, np.ndarray) and data.ndim == 2:
+        data = pd.DataFrame(data)
     return {m: _indexable(selected(m, data, at)) for m, at in layouts_of(data, modalities).items()}
 
 
@@ -44,17 +49,13 @@ def rows_of(views: Sources, rows: np.ndarray) -> Sources:
     return {name: take(x, rows) for name, x in views.items()}
 
 
-def present(views: Sources, names: Sequence[str]) -> np.ndarray:
-    """Marks the rows that have any of the named modalities."""
-
-    def has(x: Any) -> np.ndarray:
-        if isinstance(x, Frames):
-            return np.asarray(x.lengths) > 0
-        if sparse.issparse(x):
-            return np.ones(x.shape[0], bool)
-        return np.asarray(~np.asarray(pd.isna(x)).reshape(len(x), -1).all(axis=1))
-
-    return np.asarray(np.any([has(views[name]) for name in names], axis=0))
+def present(x: Any) -> np.ndarray:
+    """Marks the rows that have a modality."""
+    if isinstance(x, Frames):
+        return np.asarray(x.lengths) > 0
+    if sparse.issparse(x):
+        return np.ones(x.shape[0], bool)
+    return np.asarray(~np.asarray(pd.isna(x)).reshape(len(x), -1).all(axis=1))
 
 
 def absent(x: Any) -> Any:

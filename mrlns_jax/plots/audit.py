@@ -1,13 +1,14 @@
 """The picture of an audit: necessity against sufficiency."""
 
 import itertools
+import re
 
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from fit_jax.plots import GREY, WIDTH, legend_below, panels, shortened, style
-from mrlns_jax.audit.modalities import _NECESSARY, _SUFFICIENT
+from mrlns_jax.audit.modalities import NECESSARY, SUFFICIENT
 
 _COLUMNS = [f"{name}{end}" for name in ("necessity", "sufficiency") for end in ("", "_low", "_high")]
 _MARKERS = "osD^vPX"
@@ -17,8 +18,9 @@ _MARKERS = "osD^vPX"
 def plot_audit(audit: pd.DataFrame) -> Figure:
     """Draws each modality's necessity against its sufficiency, with their 95% intervals.
 
-    A modality is necessary if it lies above the horizontal dashed line and its interval excludes zero. It is
-    sufficient if it lies to the right of the vertical one. The legend gives each verdict in words.
+    A modality is necessary if it lies clearly above the horizontal dashed line, and sufficient if it lies
+    clearly to the right of the vertical one. The legend gives each verdict in words. The lines are left out
+    if the modalities are judged on different rows, since each then has lines of its own.
 
     Args:
         audit: The DataFrame that `audit_modalities` returns, or some of its rows.
@@ -47,8 +49,8 @@ def plot_audit(audit: pd.DataFrame) -> Figure:
         axis.plot([row.sufficiency_low, row.sufficiency_high], [y, y], color=colour, alpha=0.6)
         axis.plot([x, x], [row.necessity_low, row.necessity_high], color=colour, alpha=0.6)
         points += axis.plot(x, y, marker, color=colour, zorder=3, label=str(name))
-        names.append(f"{shortened(name)}: {row.verdict.partition(':')[0]}")
-    if not audit.verdict.str.startswith("no verdict").all():
+        names.append(f"{shortened(name)}: {re.sub(r':.*| [(].*[)]', '', row.verdict)}")
+    if not audit.verdict.str.startswith("no verdict").all() and audit.gain.nunique() == 1:
         _draw_thresholds(axis, audit.gain.iloc[0])
     axis.set(
         title="Which modalities matter",
@@ -63,11 +65,11 @@ def plot_audit(audit: pd.DataFrame) -> Figure:
 def _draw_thresholds(axis: Axes, gain: float) -> None:
     """Draws the lines that decide the verdicts, and leaves room for all four regions between them."""
     axis.update_datalim([(0, 0), (1.1 * gain, 0.5 * gain)])
-    axis.axhline(_NECESSARY * gain, color=GREY, linestyle="--", linewidth=1, zorder=0)
-    axis.axvline(_SUFFICIENT * gain, color=GREY, linestyle="--", linewidth=1, zorder=0)
+    axis.axhline(NECESSARY * gain, color=GREY, linestyle="--", linewidth=1, zorder=0)
+    axis.axvline(SUFFICIENT * gain, color=GREY, linestyle="--", linewidth=1, zorder=0)
     axis.margins(0.06, 0.12)
     for words, place, coordinates, offset in (
-        ("↑ necessary", (0, _NECESSARY * gain), axis.get_yaxis_transform(), (4, 3)),
-        ("sufficient →", (_SUFFICIENT * gain, 1), axis.get_xaxis_transform(), (3, -8)),
+        ("↑ necessary", (0, NECESSARY * gain), axis.get_yaxis_transform(), (4, 3)),
+        ("sufficient →", (SUFFICIENT * gain, 1), axis.get_xaxis_transform(), (3, -8)),
     ):
         axis.annotate(words, place, offset, coordinates, "offset points", color=GREY)

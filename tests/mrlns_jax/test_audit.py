@@ -6,12 +6,13 @@ import pytest
 from scipy import special
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.ensemble import ExtraTreesClassifier
-from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge
 from sklearn.metrics import log_loss
 from sklearn.model_selection import KFold, cross_val_predict
+from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.preprocessing import StandardScaler
-from sklearn.svm import SVC
+from sklearn.svm import SVC, LinearSVC
 
 from mrlns_jax import (
     Frames,
@@ -21,8 +22,9 @@ from mrlns_jax import (
     audit_modalities,
     synthetic_data,
 )
+from mrlns_jax.plus.model import Plus
 
-CLOSED_FORM = {"plus_experts": ("linear", "kernel", "trees")}
+CLOSED_FORM = {"plus_experts": tuple(name for name in Plus.plus_experts if name != "networks")}
 ESTIMATORS = [
     pytest.param(ExtraTreesClassifier(30, min_samples_leaf=3, max_features=1.0), id="trees"),
     pytest.param(MRLNSClassifier("mrlns_plus", settings=CLOSED_FORM), id="closed form"),
@@ -76,20 +78,95 @@ def test_random_labels_get_no_verdict(estimator):
     assert "constant" in silent[0].verdict.a
 
 
-def test_the_gains_are_those_of_scikit_learns_cross_validation():
-    (x, y), cv = planted("noise", rows=200), KFold(4)
-    table = audit_modalities(LogisticRegression(C=0.1), x, y, cv=cv)
+def test_the_gains_are_those_of_scikit_learns_cross_validation_once_recalibrated():
+    (x, y), cv = planted("noise", rows=1000), KFold(4)
+    y = y ^ (np.random.default_rng(1).random(1000) < 0.15)
+    table = audit_modalities(LogisticRegression(C=0.001), x, y, cv=cv)
 
-    def loss(*names):
-        columns = np.hstack([x[name] for name in names] or [np.zeros((200, 1))])
-        return log_loss(
-            y, cross_val_predict(LogisticRegression(C=0.1), columns, y, cv=cv, method="predict_proba")
-        )
+    def gain(*names):
+        columns = np.hstack([x[name] for name in names])
+        p = cross_val_predict(LogisticRegression(C=0.001), columns, y, cv=cv, method="predict_proba")[:, 1]
+        best = LogisticRegression(C=1e9, tol=1e-9).fit(odds := special.logit(p)[:, None], y)
+        on_shares = LogisticRegression(C=1e9, tol=1e-9).fit(p[:, None], y)
+        loss = min(log_loss(y, best.predict_proba(odds)), log_loss(y, on_shares.predict_proba(p[:, None])))
+        return 1 - loss / log_loss(y, np.full(1000, y.mean()))
 
-    assert table.gain.a == pytest.approx(1 - loss("a", "b") / loss(), abs=1e-3)
-    assert table.necessity.a == pytest.approx((loss("b") - loss("a", "b")) / loss(), abs=1e-3)
-    assert table.sufficiency.b == pytest.approx(1 - loss("b") / loss(), abs=1e-3)
-    assert table.pns.a == pytest.approx(0.5, abs=0.08)
+    assert table.gain.a == pytest.approx(gain("a", "b"), abs=2e-3)
+    assert table.sufficiency.a == pytest.approx(gain("a"), abs=2e-3)
+    assert table.necessity.b == pytest.approx(gain("a", "b") - gain("a"), abs=2e-3)
+    assert table.pns.a == pytest.approx(0.85 / 2, abs=0.06)
+
+
+@pytest.mark.parametrize(
+    "estimator",
+    [
+        LogisticRegression(class_weight="balanced"),
+        LogisticRegression(C=1e-3),
+        LinearSVC(class_weight="balanced"),
+        GaussianNB(),
+        MRLNSClassifier("linear", class_weight="balanced"),
+    ],
+    ids=["weighted", "timid", "margins", "overconfident", "ours, weighted"],
+)
+def test_weights_and_miscalibration_do_not_change_the_gains(estimator):
+    """6% of the rows are positive. Naive Bayes counts each of the ten copies of the signal."""
+    rng = np.random.default_rng(0)
+    signal, noise = rng.normal(size=(2, 2000, 1))
+    x, y = {"signal": np.tile(signal, 10), "noise": noise}, 2 * signal[:, 0] + rng.logistic(size=2000) > 4.2
+    ideal = 1 - log_loss(y, special.expit(2 * signal[:, 0] - 4.2)) / log_loss(y, np.full(2000, y.mean()))
+    table = audit_modalities(estimator, x, y, random_state=0)
+    assert table.gain.signal == pytest.approx(ideal, abs=0.02)
+    assert table.verdict.tolist() == ["necessary and sufficient", "neither necessary nor sufficient"]
+
+
+def test_a_shrunken_regressor_gets_the_gain_of_what_it_knows():
+    a, b, noise = np.random.default_rng(0).normal(size=(3, 2000))
+    table = audit_modalities(Ridge(5000), {"a": a, "b": b}, a + noise, random_state=0)
+    assert table.sufficiency.a == pytest.approx(0.5, abs=0.03)
+
+
+def test_few_rows_leave_a_needed_modality_undecided_and_the_rows_asked_for_mostly_decide_it():
+    def audited(rows, seed):
+        a, b, noise = np.random.default_rng([rows, seed]).normal(size=(3, rows))
+        return audit_modalities(LeastSquares(), {"a": a, "b": b}, a + b + 1.3 * noise, random_state=0).loc[
+            "a"
+        ]
+
+    lines = [audited(60, seed) for seed in range(40)]
+    assert not any(line.necessary is False or line.sufficient is True for line in lines)
+    undecided = [line for line in lines if "undecided" in line.verdict]
+    assert len(undecided) > 8 and all(f"{line.more_rows:,} more rows" in line.verdict for line in undecided)
+    assert np.mean([audited(60 + line.more_rows, n).more_rows == 0 for n, line in enumerate(undecided)]) > 0.7
+
+
+def test_a_modality_is_judged_on_the_rows_that_have_it():
+    """The assay decides the label. Noise that only the ill rows tend to have must earn nothing by that."""
+    assay, blur, noise = np.random.default_rng(0).normal(size=(3, 1000, 1))
+    y = assay[:, 0] > 0
+    x = {"assay": assay.copy(), "cheap": assay + blur, "noise": noise}
+    x["assay"][120:] = x["noise"][~y & (np.arange(1000) % 4 > 0)] = np.nan
+    table = audit_modalities(MRLNSClassifier(settings=CLOSED_FORM), x, y, random_state=0)
+    assert table.rows.tolist() == [120, 1000, np.isfinite(x["noise"]).sum()]
+    assert table.sufficiency.assay > 0.8 and table.necessary.assay
+    assert table.sufficiency.noise < 0.02
+
+
+def test_copies_of_a_row_share_a_fold_and_labels_follow_their_index():
+    rng = np.random.default_rng(0)
+    x, y = pd.DataFrame(np.tile(rng.normal(size=(100, 2)), (3, 1))), np.tile(rng.random(100) < 0.5, 3)
+    for cv in (5, KFold(5, shuffle=True, random_state=0)):
+        table = audit_modalities(KNeighborsClassifier(1), x, y, modalities={"a": [0], "b": [1]}, cv=cv)
+        assert table.gain.a < 0.1
+    x = pd.DataFrame(rng.normal(size=(200, 2)), [f"p{n}" for n in range(200)], ["a", "b"])
+    shuffled = (x.a > 0).sample(frac=1, random_state=0)
+    assert audit_modalities(LogisticRegression(), x, shuffled, modalities={"a": "a", "b": "b"}).gain.a > 0.8
+
+
+def test_kinds_by_position_stay_with_their_column():
+    rng = np.random.default_rng(0)
+    X = np.c_[rng.integers(4, size=300), rng.normal(size=(300, 3))]
+    model = MRLNSClassifier("linear", modalities={"site": [0, 1], "lab": [2, 3]}, kinds={0: "category"})
+    assert audit_modalities(model, X, X[:, 2] > 0, random_state=0).verdict.lab == "necessary and sufficient"
 
 
 @pytest.mark.parametrize("size", [1, 8], ids=["rows", "groups"])
