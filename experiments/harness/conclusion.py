@@ -7,6 +7,7 @@ import pandas as pd
 from experiments.harness.selection import choices_of, ranking
 from experiments.harness.study import Study
 from experiments.harness.summary import paired_interval, spread
+from fit_jax.metric import interval_text
 
 NO_CHOICE = "No setting is picked, as these are test scores. Pick one with --score_on=valid."
 
@@ -72,10 +73,8 @@ def _lead(leader: pd.Series, second: pd.Series, name: str) -> str:
         return f"It ties with {name}."
     low, high = paired_interval(differences)
     verdict = "which is within the noise of the seeds" if low <= 0 <= high else "which the seeds agree on"
-    return (
-        f"The next is {name}, at {spread(second)}: a difference of {differences.mean():+.3f} "
-        f"[{low:+.3f}, {high:+.3f}], {verdict}."
-    )
+    difference = interval_text(differences.mean(), low, high, "+")
+    return f"The next is {name}, at {spread(second)}: a difference of {difference}, {verdict}."
 
 
 def standings(study: Study, results: pd.DataFrame) -> list[str]:

@@ -26,8 +26,8 @@ COLUMNS = ["method", "seed", "setting", "metric", "value"]
 _FORMAT = 3
 _LIBRARIES = ("mrlns-nested-vae", "jax", "flax", "optax", "orbax-checkpoint", "numpy", "scikit-learn")
 # The data may move or be saved anew, since its fingerprint is checked. Seeds and methods may be added, and
-# the controls may be turned on or off.
-_FREE = ("data", "encoding", "methods", "seeds", "controls")
+# the controls may be turned on or off. The costs change only the report.
+_FREE = ("data", "encoding", "methods", "seeds", "controls", "costs")
 _ENTRIES = ("format", "binary", "config", "preprocessing", "revisions", "versions", "fingerprint")
 _OWN = ("checkpoints", "models", "results.csv", "metrics.csv")
 
@@ -78,6 +78,11 @@ class RunFolder:
         self._refuse_changes(
             saved, asked, f"--mode={mode} takes its settings from the folder, so leave that flag out."
         )
+        if mode == "eval" and asked.values.get("costs") != saved.values.get("costs"):
+            raise UserError(
+                "--mode=eval fits nothing, and other --costs need a new audit. Add them to the training "
+                "command instead, which trains no method again."
+            )
         return replace(
             asked, values={**asked.values, **{name: saved.values[name] for name in ("methods", "seeds")}}
         )

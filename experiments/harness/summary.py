@@ -8,7 +8,7 @@ from scipy import stats
 
 from experiments.harness.selection import choices_of
 from experiments.harness.study import ReportTable, Study, setting_name
-from fit_jax.metric import Metric, number
+from fit_jax.metric import Metric, interval_text, number, rounded
 
 LEGEND = (
     "Figures with ± are the mean and the standard deviation over n seeds. Unless a table says otherwise, "
@@ -21,8 +21,12 @@ def spread(values: pd.Series) -> str:
     """A cell: the mean of the defined values, and their standard deviation if there are several."""
     defined = values.dropna()
     return (
-        (f"{defined.mean():.3f}" if len(defined) else "undefined")
-        + (f" ± {defined.std():.3f}" if len(defined) > 1 else "")
+        rounded(defined.mean())
+        + (
+            f" ± {rounded(defined.std(), max(abs(defined.mean()), defined.std()))}"
+            if len(defined) > 1
+            else ""
+        )
         + (f" (n = {len(defined)})" if 0 < len(defined) < len(values) else "")
     )
 
@@ -112,9 +116,8 @@ def _differences(study: Study, by_run: pd.DataFrame) -> pd.DataFrame:
 
 def _difference(values: np.ndarray) -> str:
     if len(values) < 2:
-        return f"{values[0]:+.3f}" if len(values) else "undefined"
-    low, high = paired_interval(values)
-    return f"{values.mean():+.3f} [{low:+.3f}, {high:+.3f}]"
+        return rounded(values[0], sign="+") if len(values) else "undefined"
+    return interval_text(values.mean(), *paired_interval(values), "+")
 
 
 def frame(lines: list[dict[str, str]]) -> pd.DataFrame:

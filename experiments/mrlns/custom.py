@@ -125,11 +125,11 @@ class Custom(ModalityStudy):
         asked_for = case.method in self.options.methods
         return scores | self.audited(fitted, data, data.split.test) if asked_for else scores
 
-    def audit(self) -> dict[str, pd.DataFrame | str]:
+    def audit(self) -> dict[str, verdicts.Audit | str]:
         """A split of the user's own is kept, since its test rows may differ in kind."""
         (train, valid, test), data = self._first.split, self._first
         rows = (np.union1d(train, valid), test) if self._has_split else (np.arange(len(data)),)
-        return {"all": verdicts.audited(data, not self.criterion[1], *rows)}
+        return {"all": verdicts.audited(data, not self.criterion[1], *rows, costs=self.costs)}
 
     def comparisons(self) -> list[tuple[str, str]]:
         return []  # `examine` compares the methods over rows too, and not only over seeds.

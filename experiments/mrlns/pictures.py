@@ -7,11 +7,13 @@ import numpy as np
 import pandas as pd
 
 from experiments.harness.study import Picture
+from experiments.mrlns.verdicts import Audit, advice
 from fit_jax.metric import Metric
 from fit_jax.plots import WIDTH, panels, scores_height
 from mrlns_jax.audit.intervals import Estimate
 from mrlns_jax.family import CONTROLS
 from mrlns_jax.plots.audit import plot_audit
+from mrlns_jax.plots.choice import plot_choice
 from mrlns_jax.plots.comparison import comparison_figure
 from mrlns_jax.plots.predictions import HEIGHT, draw_missing, missing_scores, prediction_panels
 
@@ -32,24 +34,37 @@ def comparison(estimates: Mapping[str, Estimate], name: str, metric: Metric) -> 
     caption = "Each method's test score, in the order of their validation scores. "
     if controls:
         caption += "The grey ones are simple controls. "
-    caption += "The dashed line is chance, which is the score of the best constant prediction."
+    caption += "The dashed line is chance, which is the score of a constant prediction."
     return Picture("comparison", caption, comparison_figure(scores, metric, controls))
 
 
-def audit(table: pd.DataFrame | str, where: str = "") -> Iterator[Picture]:
+def choice(audit: Audit | str, metric: Metric) -> Iterator[Picture]:
+    """Yields the picture of score against cost. If it shows the report's `metric`, it has the same chance."""
+    if isinstance(audit, Audit) and advice(audit):
+        sets = audit.sets
+        if metric.chance is not None and sets.metric[0].endswith(metric.title.lower()):
+            sets = sets.assign(chance=metric.chance * (1 if metric.better == "higher" else -1))
+        caption = (
+            "The best set of modalities at each cost, on held-out rows and with 95% intervals. The star is "
+            "the cheapest set that is shown to lose under 5% of what all gain over chance, the dashed line."
+        )
+        yield Picture("choice", caption, plot_choice(sets))
+
+
+def audit(found: Audit | str, where: str = "") -> Iterator[Picture]:
     """Yields the picture of an audit, unless there is only the reason why it failed."""
-    if not isinstance(table, str):
+    if isinstance(found, Audit):
         caption = (
             f"The audit of the modalities{where}, on held-out rows and with 95% intervals. The gain is the "
             "share of a constant prediction's loss that a model removes. A necessary modality holds "
             "something that the others lack, and a sufficient one does about as well alone as all together."
         )
-        yield Picture("audit", caption, plot_audit(table))
+        yield Picture("audit", caption, plot_audit(found.verdicts))
 
 
 def missing(ablations: pd.DataFrame, metric: Metric, method: str, rows: int) -> Picture:
     """`ablations` is laid out as the table of an estimator's `audit` is."""
-    scores = missing_scores(ablations)
+    scores = {name: score for name, score in missing_scores(ablations).items() if name != "no modality"}
     figure, (axis,) = panels(1, size=(WIDTH, max(HEIGHT, scores_height(scores))))
     draw_missing(axis, scores, metric)
     caption = (

@@ -40,6 +40,10 @@ class DataOptions(Options):
     label: Annotated[str, "The array or column to predict. By default 'label', or the format's own."] = ""
     split: SplitName = ""
     encoding: EncodingName = "utf-8"
+    costs: Annotated[
+        tuple[str, ...],
+        "What each modality costs, as in scan=120,form=0.5, for the report's set to keep. The others cost 1.",
+    ] = ()
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from experiments.harness.record import Record
 from experiments.harness.settings import Settings
 from experiments.harness.study import Case, Picture, ReportTable, Study, Trained, setting_name
 from experiments.mrlns import audit, intervals, pictures, titles, verdicts
+from experiments.mrlns.verdicts import Audit
 from fit_jax.data.dataset import Dataset
 from fit_jax.fitted import Fitted
 from fit_jax.metric import Metric
@@ -48,14 +49,25 @@ class ModalityStudy(Study):
         """Returns the metrics of a model's outputs, against values or class numbers."""
 
     @abstractmethod
-    def audit(self) -> dict[str, pd.DataFrame | str]:
+    def audit(self) -> dict[str, Audit | str]:
         """Returns what `verdicts.audited` gives, by setting."""
 
     @functools.cached_property
-    def audits(self) -> dict[str, pd.DataFrame | str]:
-        """The run folder keeps them, since they take a fit of their own."""
-        stored = self.record.keep("audits", lambda: {k: verdicts.stored(v) for k, v in self.audit().items()})
-        return {setting: verdicts.restored(audit) for setting, audit in stored.items()}
+    def costs(self) -> dict[str, float]:
+        return verdicts.costs_of(getattr(self.options, "costs", ()), self.names)
+
+    def cases(self, method: str) -> list[Case]:
+        _ = self.costs  # A mistake in them is named before anything is trained.
+        return super().cases(method)
+
+    @functools.cached_property
+    def audits(self) -> dict[str, Audit | str]:
+        """The run folder keeps them, since they take a fit of their own. Other costs take another."""
+        if self.record.get("costs") != self.costs:
+            self.record.update(
+                audits={k: verdicts.stored(v) for k, v in self.audit().items()}, costs=self.costs
+            )
+        return {setting: verdicts.restored(audit) for setting, audit in self.record["audits"].items()}
 
     def problem(self, case: Case, data: Dataset) -> Problem:
         return Problem(self.target, tuple(self.names), bert=self.bert)
@@ -97,15 +109,19 @@ class ModalityStudy(Study):
         return self._titles
 
     def examine(self, results: pd.DataFrame, finished: Mapping[str, Sequence[Trained]]) -> list[str]:
-        """Tells how good the chosen method is, which methods it beats, and which modalities matter."""
+        """Tells which set to keep, how good the chosen method is, which it beats, and each verdict."""
         asked_for = []
         for each in candidates(self, results):
             runs = [run for run in finished[each.method] if setting_name(run[0].swept) == each.choice]
             if estimate := self.estimate(runs):
                 self._estimates[each.method] = estimate
                 asked_for += [(each, runs)] if each.method in self.options.methods else []
+        if "constant" in self._estimates:  # Chance is what that control scores, so that it has one value.
+            for name, score in self._estimates["constant"].by_seed.mean().dropna().items():
+                self._titles[name] = self._titles[name]._replace(chance=score)
+        advice = verdicts.advice(self.audits["all"])
         if not asked_for:
-            return self.findings()
+            return advice + self.findings()
         asked_for.sort(key=lambda each: self.is_control(each[0].method))
         self._leader, name = asked_for[0], self.criterion[0]
         leader = self._leader[0]
@@ -119,6 +135,7 @@ class ModalityStudy(Study):
             best = "; ".join(each.label for each, _ in asked_for)
             self.notes.append(f"Each method is shown at its best setting on the validation rows: {best}.")
         return [
+            *advice,
             f"{subject} has {intervals.score(self._estimates[leader.method], name, self._titles[name])}.",
             *intervals.comparison(self._estimates, leader.method, *self.criterion, self._unit),
             *self.findings(),
@@ -140,6 +157,7 @@ class ModalityStudy(Study):
 
     def pictures(self, first: Sequence[Trained], results: pd.DataFrame) -> Iterator[Picture]:
         name = self.criterion[0]
+        yield from pictures.choice(self.audits["all"], self._titles[name])
         if self._estimates:
             yield pictures.comparison(self._estimates, name, self._titles[name])
         yield from pictures.audit(self.audits["all"])
@@ -175,13 +193,11 @@ class ModalityStudy(Study):
 
     @functools.cached_property
     def _titles(self) -> dict[str, Metric]:
-        """The test rows and the validation rows each have their own chance levels."""
+        """Chance is that of the test rows. The validation rows show none, as a second value would confuse."""
         cases = self._folds_of_one_run
-        found: dict[str, Metric] = {}
         target = self.problem(cases[0], self.data(cases[0])).target
-        for prefix, part in {"": "test", "valid_": "valid"}.items():
-            found |= titles.titled(self._chances(target.numbers(self._labels(cases, part)), target), prefix)
-        return found
+        chances = self._chances(target.numbers(self._labels(cases, "test")), target)
+        return titles.titled(chances) | titles.titled({}, "valid_")
 
     def _chances(self, labels: np.ndarray, target: Target) -> dict[str, float]:
         if target.names:

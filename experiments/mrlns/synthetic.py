@@ -104,7 +104,7 @@ class Synthetic(ModalityStudy):
     def scores(self, outputs: np.ndarray, labels: np.ndarray, target: Target) -> dict[str, float]:
         return {"accuracy": float(target.right(outputs, labels).mean())}
 
-    def audit(self) -> dict[str, pd.DataFrame | str]:
+    def audit(self) -> dict[str, verdicts.Audit | str]:
         first = (case for case in self.cases("") if case.seed == 0)
         rows = {setting_name(case.fold): self.data(case).split.train for case in first}
         return {setting: verdicts.audited(self._data, True, train) for setting, train in rows.items()}

@@ -12,8 +12,9 @@ import pytest
 
 from experiments import demo
 from experiments.harness import report
-from experiments.mrlns import titles
+from experiments.mrlns import titles, verdicts
 from mrlns_jax import sentiment_metrics
+from mrlns_jax.controls.base import Control
 
 RNG = np.random.default_rng(0)
 KIND, BATCH = np.arange(120) % 3, np.arange(120) // 3 % 2
@@ -59,13 +60,15 @@ def test_a_classifiers_report_opens_with_the_answer_and_draws_the_test_rows(shel
     np.savez("d.npz", a=a, b=b, label=NAMES[[1, 0, 2]][KIND], part=PART)
     assert "Glyph" not in shell(MRLNS).err
 
-    (score, rivals, verdict), pictures = first_screen()
+    (keep, score, rivals, verdict), pictures = first_screen()
+    assert keep.startswith("Keep a")
     assert re.fullmatch(r"linear has a test accuracy of 0\.833 \(95% .*\), where chance is 0\.333\.", score)
     assert "it beats constant; it ties with" in rivals
-    assert verdict.endswith("'a' is necessary and sufficient; 'b' is neither necessary nor sufficient.")
-    assert pictures == ["comparison"]
+    assert "'a' is necessary, and perhaps sufficient; 'b' is not sufficient, but perhaps necessary" in verdict
+    assert "more rows would tell" in page()  # There are only 24 test rows.
+    assert pictures == ["choice"]
     files = {path.stem for path in Path("run/figures").iterdir()}
-    assert files == {"comparison", "audit", "missing_modalities", "calibration", "confusion"}
+    assert files == {"choice", "comparison", "audit", "missing_modalities", "calibration", "confusion"}
 
     compared, missing = (
         scores(panels["Held-out score, with 95% interval"]),
@@ -97,7 +100,34 @@ def test_with_folds_a_regressors_residuals_show_every_row_once_in_the_labels_uni
     predicted, residuals = np.asarray(panels["Residuals"].collections[0].get_offsets()).T
     np.testing.assert_allclose(np.sort(predicted + residuals), np.sort(y), rtol=1e-5)
     assert residuals.std() == pytest.approx(10, rel=0.3)
-    assert f"where chance is {np.abs(y - np.median(y)).mean():.1f}." in first_screen()[0][0]
+    assert f"where chance is {shell.means()['constant', 'mae']:.1f}." in first_screen()[0][1]
+
+
+def test_the_report_leads_with_the_set_to_keep_at_the_given_costs_and_has_one_chance(
+    shell, panels, monkeypatch
+):
+    a, b, noise = np.random.default_rng(0).normal(size=(3, 500, 1))
+    np.savez("d.npz", scan=a + b, a=a, b=b, label=5e5 + 1e5 * (a + b + 0.2 * noise)[:, 0])
+    command = "mrlns --experiment=custom --data=d.npz --modalities=scan,a,b --seeds=1 --methods=linear"
+    shell.refused(f"{command} --costs=scam=3", "--costs names 'scam'", "scan, a, b")
+    shell.refused(f"{command} --costs=scan=dear", "NAME=NUMBER")
+    assert not Path("run").exists()
+    shell(command)
+    assert first_screen()[0][0].startswith("Keep scan; a and b lower the mean absolute error by")
+    chance = shell.means()["constant", "mae"]
+    guides = page() + "".join(axis.get_xlabel() + axis.get_ylabel() for axis in panels.values())
+    assert set(re.findall(r"chance is (\d+,\d+)", guides)) == {f"{float(f'{chance:.4g}'):,.0f}"}
+    assert not re.search(r"\d{4}\.\d", shell.out)
+
+    monkeypatch.setattr(Control, "fit", None)
+    shell.refused("mrlns --mode=eval --costs=scan=10", "fits nothing")
+    shell(f"{command} --costs=scan=10,b=0.5")
+    opening = first_screen()
+    assert opening[0][0].startswith("Keep a and b; scan lowers")
+    assert re.search(r"\| a, b +\| 1\.5 .*yes \(recommended\)", shell.out)
+    monkeypatch.setattr(verdicts, "audited", None)
+    shell("mrlns --mode=eval")
+    assert first_screen() == opening
 
 
 def test_chance_is_the_best_that_a_constant_prediction_scores():
