@@ -9,6 +9,7 @@ from typing import Any
 from fit_jax.data import kinds
 from fit_jax.data.dataset import Dataset, Input
 from fit_jax.data.kinds.base import Encoding
+from fit_jax.migrations import from_format_2
 from fit_jax.model import Family, Model, Weights
 from fit_jax.saved import read_model, write_model
 from fit_jax.settings import with_tuples
@@ -67,6 +68,7 @@ class Fitted:
         for step in sorted(family.migrations):
             if step >= version:
                 saved, weights = family.migrations[step](saved, weights)
+        saved = from_format_2(saved) if version < 3 else saved
         needed = {saved["method"], *(encoding["kind"] for encoding in saved["encodings"])}
         if lacking := needed - family.models.keys() - kinds.KINDS.keys():
             raise CheckpointError(f"{path} needs '{lacking.pop()}'. Upgrade this package to read it.")

@@ -9,9 +9,9 @@ import pandas as pd
 from scipy import sparse
 
 from fit_jax.data.arrays import numbered, values_of
-from fit_jax.data.columns import places_of
 from fit_jax.data.faults import listed
 from fit_jax.data.forms import as_pandas
+from fit_jax.data.names import places_of
 from fit_jax.data.views import Views
 
 

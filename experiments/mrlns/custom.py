@@ -1,7 +1,9 @@
 """MRLNS on a user's own modalities."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import jax
 import numpy as np
@@ -11,7 +13,7 @@ from experiments.harness.errors import UserError, as_user_error, choices
 from experiments.harness.record import Record
 from experiments.harness.settings import Settings
 from experiments.harness.study import Case, ReportTable, Trained, setting_name
-from experiments.mrlns import verdicts
+from experiments.mrlns import latest, verdicts
 from experiments.mrlns.partition import Partition, partition, warn_of_absent_classes
 from experiments.mrlns.scorer import Scorer
 from experiments.mrlns.study import OPTIMISM, ModalityStudy, shapes
@@ -19,7 +21,7 @@ from experiments.readers import labelled
 from experiments.readers.gathered import as_inputs, gathered, open_to_train
 from experiments.readers.overview import columns_table, fingerprinted
 from experiments.readers.own_data import named
-from experiments.readers.source import Features
+from experiments.readers.source import Source
 from fit_jax.data.dataset import Dataset
 from fit_jax.data.kinds.sequence import framed
 from fit_jax.data.review import warn_of_suspects
@@ -31,14 +33,6 @@ from mrlns_jax.family import CONTROLS, grid_kind
 from mrlns_jax.target import Target
 from mrlns_jax.training.predictor import Problem
 from sweep_jax.blocks import fingerprint
-
-
-def _typed(text: np.ndarray) -> np.ndarray:
-    """Converts a table's classes to integers or booleans, if those would be written the same way."""
-    if set(text) == {"False", "True"}:
-        return text == "True"
-    whole = pd.Series(text).str.fullmatch(r"0|-?[1-9][0-9]{0,17}").all()
-    return text.astype(np.int64) if whole else text
 
 
 class Custom(ModalityStudy):
@@ -63,13 +57,13 @@ class Custom(ModalityStudy):
         if flags["label"].casefold() in map(str.casefold, names):
             raise UserError(f"--modalities includes the label '{flags['label']}'. Leave it out.")
         columns, features = gathered(source, flags, "modalities", dict.fromkeys(names))
-        labels, classes = labelled.labels(flags["label"], columns["label"], options.task, options.match_case)
-        if classes and not source.typed and labels.dtype.kind == "U":
-            labels = _typed(labels)
+        labels, classes = labelled.labels(flags["label"], columns["label"], options.task)
         with as_user_error("--label: "):
             known = np.unique(labels).tolist() if classes else []
             truth = Target.of_classes(known).numbers(labels) if classes else labels
-        parts = partition(flags, columns, truth, classes, options.folds, options.match_case)
+        self._inputs = functools.cache(functools.partial(as_inputs, features, options.kinds))
+        values = [each.values for each in self._inputs(grid_kind("net", self.config())).values()]
+        parts = partition(source, flags, columns, values, truth, classes, options.folds)
         if any(np.ptp(truth[split.train]) == 0 for split in parts.splits):
             raise UserError(
                 f"--label: '{flags['label']}' has a single class in the training rows. Correct --split."
@@ -78,22 +72,30 @@ class Custom(ModalityStudy):
             warn_of_absent_classes(parts.splits, truth, known)
         self.names, self._has_split = [each.name for each in features], "split" in flags
         self.folds = [{"fold": fold + 1} for fold in range(options.folds)] if options.folds else [{}]
-        self._features, self._labels_as_given, self._classes, self._parts = features, labels, known, parts
+        self._labels_as_given, self._classes, self._parts = labels, known, parts
         self._splits = dict(zip(map(setting_name, self.folds), parts.splits, strict=True))
+        dated = "" if self._has_split else self._add_latest(source, truth)
         self._encoded: dict[tuple[str, str], Dataset] = {}
         self._first, *_ = (
             self.data(Case(m, 0, fold, {})) for fold in self.folds for m in ("net", *self.methods)
         )
         warn_of_suspects(self._unencoded(parts.splits[0], grid_kind("net", self.config())), classes)
-        self.fingerprint = self._fingerprint(features, truth, parts)
+        self.fingerprint = self._fingerprint(values, truth, parts)
         self._scorer = Scorer(known, truth, len(features))
         self.criterion, metrics = (self._scorer.metrics[0], not classes), self._scorer.metrics
         self.tables = {"Test rows": metrics, "Validation rows": [f"valid_{metric}" for metric in metrics]}
         task, data = f"Classification into {len(known)} classes" if classes else "Regression", self._first
-        self.notes = [f"{task} of '{flags['label']}' from {shapes(data)}. {parts.note}", OPTIMISM]
+        self.notes = [f"{task} of '{flags['label']}' from {shapes(data)}. {parts.note}{dated}", OPTIMISM]
         self.title = f"MRLNS on your data: predicting '{flags['label']}'"
         if options.controls:
             self._add_controls()
+
+    def cases(self, method: str) -> list[Case]:
+        """The runs on the latest rows have no validation scores, so they take no part in any choice."""
+        cases = super().cases(method)
+        if setting_name(latest.LATEST) in self._splits and method in (*self.options.methods, "constant"):
+            cases += [replace(case, fold=latest.LATEST) for case in cases if case.fold == self.folds[0]]
+        return cases
 
     def data(self, case: Case) -> Dataset:
         """Encodes the data of each fold once, for each way in which the methods read an N×T×D array."""
@@ -121,6 +123,8 @@ class Custom(ModalityStudy):
 
     def evaluate(self, case: Case, fitted: Fitted) -> dict[str, float]:
         data = self.data(case)
+        if case.fold == latest.LATEST:
+            return self._scorer.of_test_rows(case, fitted, data)
         scores = self._scorer.of_test_rows(case, fitted, data) | self.validation_scores(fitted, data)
         asked_for = case.method in self.options.methods
         return scores | self.audited(fitted, data, data.split.test) if asked_for else scores
@@ -130,6 +134,26 @@ class Custom(ModalityStudy):
         (train, valid, test), data = self._first.split, self._first
         rows = (np.union1d(train, valid), test) if self._has_split else (np.arange(len(data)),)
         return {"all": verdicts.audited(data, not self.criterion[1], *rows, costs=self.costs)}
+
+    def examine(self, results: pd.DataFrame, finished: Mapping[str, Sequence[Trained]]) -> list[str]:
+        """The score on the latest rows comes first if it is clearly worse."""
+        usual = {
+            name: [run for run in runs if run[0].fold != latest.LATEST] for name, runs in finished.items()
+        }
+        findings = super().examine(results, usual)
+        if not self._leader:
+            return findings
+        (leader, ((chosen, _), *_)), (name, lower) = self._leader, self.criterion
+        runs = [
+            (case, fitted, self.data(case))
+            for case, fitted in finished[leader.method]
+            if case.fold == latest.LATEST and case.swept == chosen.swept
+        ]
+        if not (estimate := self._scorer.estimate(runs, 1)):
+            return findings
+        scores = self._estimates[leader.method], estimate
+        text, worse = latest.finding(leader.label, *scores, name, self.metric_titles()[name], lower)
+        return [text, *findings] if worse else [*findings, text]
 
     def comparisons(self) -> list[tuple[str, str]]:
         return []  # `examine` compares the methods over rows too, and not only over seeds.
@@ -146,20 +170,32 @@ class Custom(ModalityStudy):
     def own_tables(self, results: pd.DataFrame) -> list[ReportTable]:
         return super().own_tables(results) + columns_table(self._first)
 
+    def _add_latest(self, source: Source, truth: np.ndarray) -> str:
+        """Adds a split by time if the rows have dates, and returns a sentence on it."""
+        if (days := latest.dates_of([table.frame for table in source.tables], source.wanted.kinds)) is None:
+            return ""
+        split = latest.latest_split(
+            days, truth if self._classes else np.zeros(len(truth)), self._parts.groups
+        )
+        if split is None or np.ptp(truth[split.train]) == 0:
+            return ""
+        self._splits[setting_name(latest.LATEST)] = split
+        return f" The setting latest=1 tests on the latest rows by '{days.name}', and has {split.sizes}."
+
     def _unencoded(self, split: Split, kind_of_3d: str) -> Dataset:
-        inputs, parts = as_inputs(self._features, self.options.kinds, kind_of_3d), self._parts
+        inputs, parts = self._inputs(kind_of_3d), self._parts
         return Dataset(
             inputs, split, self._labels_as_given, parts.groups, valid_is_drawn=parts.valid_is_drawn
         )
 
-    def _fingerprint(self, features: list[Features], truth: np.ndarray, parts: Partition) -> str:
+    def _fingerprint(self, values: list[Any], truth: np.ndarray, parts: Partition) -> str:
         sequences = grid_kind("net", self.config()) == "sequence"
         arrays = [
             framed(x) if sequences and x.ndim == 3 else x.reshape(len(x), *x.shape[1:] or [1])
-            for each in features
-            for x in fingerprinted(each.values)
+            for each in values
+            for x in fingerprinted(each)
         ]
-        rows = (part.astype(np.int64) for split in parts.splits for part in split)
+        rows = (part.astype(np.int64) for split in self._splits.values() for part in split)
         return fingerprint(*jax.tree.leaves([arrays, truth, *rows, parts.groups]))
 
     def _add_controls(self) -> None:

@@ -5,9 +5,13 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from experiments.harness.errors import UserError, as_user_error
 from experiments.readers import labelled
+from experiments.readers.source import Source
+from fit_jax.data.columns import key
+from fit_jax.data.copies import id_numbers, repeated_id, together
 from fit_jax.data.splits import Split, cross_validation, hold_out, shared_groups
 
 _VALIDATION = 0.15
@@ -22,20 +26,42 @@ class Partition(NamedTuple):
     note: str
 
 
+def _groups(
+    source: Source, flags: Mapping[str, str], columns: Mapping[str, Any]
+) -> tuple[np.ndarray | None, list[str], str]:
+    """Returns each row's group, the groups' names and their column: `--group`, or else a repeated id."""
+    if "group" in flags:
+        return *labelled.classes("group", flags["group"], columns["group"]), flags["group"]
+    ids = pd.Series(source.ids(), name=source.wanted.id or "id")
+    candidates = [ids] if source.holds(str(ids.name)) and not ids.is_unique and ids.nunique() > 2 else []
+    used = {key(name) for name, kind in source.wanted.kinds.items() if kind != "id"}
+    used |= set(map(key, source.wanted.labels))
+    for table in source.tables:
+        found = repeated_id(table.frame, [name for name in table.frame if key(name) in used])
+        candidates += [] if found is None else [found]
+    if not candidates:
+        return None, [], ""
+    return *id_numbers(candidates[0]), str(candidates[0].name)
+
+
 def partition(
+    source: Source,
     flags: Mapping[str, str],
     columns: Mapping[str, Any],
+    inputs: Sequence[Any],
     labels: np.ndarray,
     classes: bool,
     folds: int | None,
-    match_case: bool = False,
 ) -> Partition:
     """`flags` has the names that `--split` and `--group` gave, and `columns` their values."""
-    strata, groups, together = labels if classes else np.zeros(len(labels)), None, ""
-    names: list[str] = []
-    if "group" in flags:
-        groups, names = labelled.classes("group", flags["group"], columns["group"], match_case)
-        together = f" The rows of each of the {len(names):,} groups in '{flags['group']}' stay together."
+    strata, (named, names, column) = (
+        labels if classes else np.zeros(len(labels)),
+        _groups(source, flags, columns),
+    )
+    groups = together(inputs, named, source.wanted.kinds)
+    kept = f" The rows of each of the {len(names):,} groups in '{column}' stay together." if column else ""
+    if groups is not None and groups.max() + 1 < (len(names) or len(labels)):
+        kept += " Identical rows stay together."
     if folds and "split" in flags:
         raise UserError("--folds makes its own test rows, so it cannot go with --split. Leave one out.")
     if folds:
@@ -47,21 +73,22 @@ def partition(
         if not all(len(split.valid) for split in splits):
             raise UserError("--folds: too few rows or groups are left to validate on. Give more of them.")
         note = f"Cross-validated over {folds} folds, of which the first has {splits[0].sizes}."
-        return Partition(splits, groups, True, note + together)
-    if groups is not None and "split" not in flags and len(names) < 3:
-        raise UserError(
-            f"--group: '{flags['group']}' has 2 groups, and it takes 3 to train, validate and test."
-        )
+        return Partition(splits, groups, True, note + kept)
+    if column and "split" not in flags and len(names) < 3:
+        raise UserError(f"--group: '{column}' has 2 groups, and it takes 3 to train, validate and test.")
     split, note = labelled.split(flags.get("split", ""), columns.get("split"), strata, groups)
-    if groups is not None and len(shared := shared_groups(split, groups)):
+    if "group" in flags and len(shared := shared_groups(split, np.asarray(named))):
         raise UserError(
             f"--split: '{flags['split']}' divides {len(shared)} of the groups, such as '{names[shared[0]]}'. "
             "Keep each in one part, or leave out --split or --group."
         )
+    if groups is not None and (known := np.isin(groups[split.test], groups[split.train])).any():
+        twins = f"share their '{column}' or all their features with" if column else "are copies of"
+        kept = f" {known.sum():,} of its test rows {twins} training rows, which flatters the scores."
     given = np.unique(np.asarray(columns.get("split", []), str))
     drawn = "valid" not in (labelled.SPLITS[word.strip().casefold()] for word in given)
-    note = note.partition(" If rows share")[0] if together else note.replace("with --split", "with --group")
-    return Partition([split], groups, drawn, note + together)
+    note = note.partition(" If rows share")[0] if column else note.replace("with --split", "with --group")
+    return Partition([split], groups, drawn, note + kept)
 
 
 def warn_of_absent_classes(splits: Sequence[Split], numbers: np.ndarray, names: Sequence[Any]) -> None:

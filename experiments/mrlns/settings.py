@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
 from experiments.harness.settings import Binary, Experiment, IdName, ImageSize, Options, SplitName
-from experiments.readers.settings import EncodingName, Kinds, MatchCase
+from experiments.readers.settings import EncodingName, Kinds, MatchCase, MergeCase, Na, Sheet
 from mrlns_jax.family import FAMILY, MODELS
 from mrlns_jax.methods import METHODS
 from mrlns_jax.synthetic import Repair
@@ -76,19 +76,22 @@ class SentimentOptions(DataOptions):
 class CustomOptions(DataOptions):
     kinds: Kinds = ()
     match_case: MatchCase = False
+    merge_case: MergeCase = False
+    na: Na = "auto"
+    sheet: Sheet = ""
     group: Annotated[
         str,
         "The array or column of rows that must stay together, such as a speaker's, or a part of it, as in "
-        "name:before:_.",
+        "name:before:_. By default, a column of ids in which some repeat.",
     ] = ""
     folds: Annotated[
         int | None, "Cross-validates over this many folds of test rows. 'auto' is one split.", "[2, 100]"
     ] = None
     id: IdName = ""
-    image_size: ImageSize = 32
+    image_size: ImageSize = 64
     task: Annotated[
         Literal["auto", "classification", "regression"],
-        "'auto' takes floats as values, and all else as classes.",
+        "'auto' takes fractions as values and text as classes, and asks of many whole numbers.",
     ] = "auto"
     controls: Annotated[
         bool, "Also score constant, linear, late and trees. On a large table, trees takes most of the time."

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
 from experiments.harness.settings import Binary, Experiment, IdName, ImageSize, Options, SplitName
-from experiments.readers.settings import EncodingName, Kinds, MatchCase
+from experiments.readers.settings import EncodingName, Kinds, MatchCase, MergeCase, Na, Sheet
 from nested_vae_jax.methods import FAMILY, MODELS
 
 METHODS = tuple(MODELS)
@@ -54,6 +54,9 @@ class CustomPairOptions(PairOptions):
     kinds: Kinds = ()
     encoding: EncodingName = "utf-8"
     match_case: MatchCase = False
+    merge_case: MergeCase = False
+    na: Na = "auto"
+    sheet: Sheet = ""
     id: IdName = ""
     image_size: ImageSize = 64
     split: SplitName = ""

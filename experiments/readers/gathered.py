@@ -10,10 +10,11 @@ import pandas as pd
 from experiments.harness.errors import UserError, UserFaults, as_user_error
 from experiments.readers import labelled
 from experiments.readers.own_data import open_data
-from experiments.readers.source import Features, Layout, Source
-from fit_jax.data.cells.registry import is_column_kind
+from experiments.readers.source import Features, Source
+from experiments.readers.wanted import Layout
 from fit_jax.data.columns import key
-from fit_jax.data.dataset import Input, inputs_of
+from fit_jax.data.dataset import Dataset, Input, inputs_of
+from fit_jax.data.splits import Split
 from fit_jax.fitted import Fitted
 
 
@@ -23,15 +24,15 @@ def _declared(kinds: Sequence[str]) -> dict[str, str]:
     return {name.strip(): kind.strip() for name, _, kind in (text.rpartition("=") for text in kinds)}
 
 
+def _opened(options: Any, labels: Sequence[str], **more: Any) -> Source:
+    flags = ("encoding", "sheet", "na", "match_case", "merge_case", "task")
+    more |= {flag: getattr(options, flag) for flag in flags if hasattr(options, flag)}
+    return open_data(options.data, options.id, labels, options.image_size, **more)
+
+
 def open_to_train(options: Any, labels: Sequence[str], inputs: Sequence[str]) -> Source:
-    kinds = _declared(options.kinds)
-    return open_data(
-        *(options.data, options.id, labels, options.image_size),
-        encoding=options.encoding,
-        inputs=dict.fromkeys(filter(None, inputs)),
-        text=[
-            name for name, kind in kinds.items() if is_column_kind(kind) and kind not in ("number", "image")
-        ],
+    return _opened(
+        options, labels, inputs=dict.fromkeys(filter(None, inputs)), kinds=_declared(options.kinds)
     )
 
 
@@ -47,15 +48,24 @@ def gathered(
     A sample may lack some modalities, and the label of the flag `partial`.
     """
     faults, columns, found, lacking = UserFaults(), {}, [], []
+    if source.wanted.na == "missing":
+        source.drop_unlabelled([name for own, name in labels.items() if own != partial])
     for own, name in labels.items():
         with faults.noted():
-            columns[own] = (source.partial_labels if own == partial else source.labels_or_part)(own, name)
+            columns[own] = source.labels_or_part(own, name, own == partial)
     for name, layout in inputs.items():
         with faults.noted():
             found.append(features := source.features(flag, name, layout))
             lacking.append(labelled.missing_rows(flag, features.name, features.values, flag == "modalities"))
     with faults.noted():
         source.check()
+    # The kinds of column find the faults in cells. A command that goes on has them do so later.
+    tables = [each for each in found if isinstance(each.values, pd.DataFrame) and not inputs.get(each.name)]
+    for each in tables if faults else ():
+        with faults.noted(), as_user_error(), warnings.catch_warnings(action="ignore"):
+            keys = {key(name) for name in (each.name, *each.values.columns)}
+            kinds = [f"{name}={kind}" for name, kind in source.wanted.kinds.items() if key(name) in keys]
+            Dataset(as_inputs([each], kinds, "vector"), Split(np.arange(len(each.values)))).encoded()
     faults.refuse()
     for features, rows in zip(found, lacking, strict=True):
         if rows.any():
@@ -77,26 +87,25 @@ def as_inputs(features: Sequence[Features], kinds: Sequence[str], kind_of_3d: st
     spellings = {key(name): name for name in names}
     declared = {n if n in names else spellings.get(key(n), n): k for n, k in _declared(kinds).items()}
     for name, x, layout in features:
-        needs_names = "text" not in layout and any(column in declared for column in layout.get("columns", ()))
-        values[name] = pd.DataFrame(x, columns=layout["columns"]) if needs_names and x.ndim == 2 else x
+        named = isinstance(x, np.ndarray) and declared.keys() & layout.get("columns", ())
+        values[name] = pd.DataFrame(x, columns=layout["columns"]) if named else x
+        if "image" in layout and not declared.keys() & {name, *x.columns}:
+            declared[name] = "image"
     with as_user_error():
         return inputs_of(values, declared, kind_of_3d, layouts)
 
 
 def new_rows(options: Any, fitted: Fitted, flag: str) -> tuple[np.ndarray, dict[str, Any]]:
     """Returns the ids and each input's values, to apply a model to. A modality's file may be left out."""
-    layouts = dict(fitted.layouts)
-    source = open_data(
-        options.data, options.id, [], options.image_size, encoding=options.encoding, inputs=layouts
-    )
+    layouts, shapes = dict(fitted.layouts), {each.name: each.shape for each in fitted.encodings}
+    columns = {each.name: each.column_kinds() for each in fitted.encodings}
+    kinds = {name: kind for own in columns.values() for name, kind in own.items() if kind != "number"}
+    source = _opened(options, [], inputs=layouts, shapes=shapes, kinds=_declared(options.kinds) | kinds)
     given = {name: layout for name, layout in layouts.items() if not source.lacks(name, layout)} or layouts
-    values = {
-        name: each.values for name, each in zip(given, gathered(source, {}, flag, given)[1], strict=True)
-    }
-    rows = next(iter(values.values())).shape[0]
-    for (name, layout), encoding in zip(layouts.items(), fitted.encodings, strict=True):
-        if name not in given:
-            warnings.warn(f"--data has no file for '{name}', so every row lacks it.", stacklevel=1)
-            shape = [len(encoding.column_kinds())] if encoding.column_kinds() else encoding.shape
-            values[name] = np.broadcast_to(np.float32("nan"), (rows, *layout.get("image", shape)))
-    return source.ids(), {name: values[name] for name in layouts}
+    found = dict(zip(given, gathered(source, {}, flag, given)[1], strict=True))
+    ids, values = source.ids(), {name: each.values for name, each in found.items()}
+    for name in layouts.keys() - given.keys():
+        warnings.warn(f"--data has no file for '{name}', so every row lacks it.", stacklevel=1)
+        shape = [len(columns[name])] if columns[name] else shapes[name]
+        values[name] = np.broadcast_to(np.float32("nan"), (len(ids), *shape))
+    return ids, {name: values[name] for name in layouts}

@@ -1,40 +1,40 @@
-"""Finds a table's header among titles and blank rows, and the rows that fit under it."""
+"""Finds a table's header among titles and blank rows, and makes a table of the rows under it."""
 
-import warnings
+import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from experiments.harness.errors import UserError, listed
-from experiments.readers import numerals
+from experiments.readers.table import FileTable
+from experiments.readers.wanted import Wanted
+from fit_jax.data.cells.numerals import with_decimal_marks
 from fit_jax.data.columns import key
 
-_TITLE_ROWS = 200
+TOP_ROWS = 200  # The header lies among so many filled rows.
+
+is_number = re.compile(r"[+−-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?").fullmatch
+_is_fraction = re.compile(r"[+−-]?\d*[.,]\d+([eE][+-]?\d+)?").fullmatch
 
 
-class Outline(NamedTuple):
-    """`body` marks the rows that hold data. `damage` names those that do not fit the header."""
-
-    names: list[str]
-    lines: np.ndarray
-    body: np.ndarray
-    damage: list[str]
-
-
-def _end(row: Sequence[str]) -> int:
+def end(row: Sequence[str]) -> int:
     """Returns the number of cells up to the last that is filled."""
-    end = len(row)
-    while end and not row[end - 1].strip():
-        end -= 1
-    return end
+    count = len(row)
+    while count and not row[count - 1].strip():
+        count -= 1
+    return count
 
 
-def _header(rows: Sequence[list[str]], usual: int, expected: Collection[str]) -> int:
-    """Returns the first row that fills most of the `usual` columns, unless another has better names."""
-    filled = (_end(row) >= usual or 2 * sum(map(bool, row)) > usual > 4 for row in rows)
+def header(path: Path, rows: Sequence[list[str]], wanted: Wanted) -> int:
+    """Returns the first of the filled rows that has most of the columns, unless another has better names."""
+    expected = set(map(key, [*wanted.reserved, *wanted.known_columns]))
+    if len(rows) < 2:
+        raise UserError(f"{path} has no rows under a header.")
+    usual = max(Counter(map(end, rows)).items(), key=lambda pair: pair[::-1])[0]
+    filled = (end(row) >= usual or 2 * sum(map(bool, row)) > usual > 4 for row in rows)
     top = next((place for place, full in enumerate(filled) if full), 0)
 
     def is_expected(row: list[str]) -> bool:
@@ -43,51 +43,38 @@ def _header(rows: Sequence[list[str]], usual: int, expected: Collection[str]) ->
     if is_expected(rows[top]):
         return top
     for place, row in enumerate(rows[: top + 5]):
-        if place == top - 1 and _end(row) == usual - 1:  # It may be R's, which does not name the row names.
-            if is_expected(row) or any(map(numerals.is_fraction, rows[top])):
+        if place == top - 1 and end(row) == usual - 1:  # It may be R's, which does not name the row names.
+            if is_expected(row) or any(map(_is_fraction, rows[top])):
                 return place
-        elif place > top and is_expected(row) and not any(map(numerals.is_number, row)):
-            between = (cell for title in rows[top:place] for cell in title)
-            if any(map(numerals.is_number, rows[min(place + 1, len(rows) - 1)])) and not any(
-                map(numerals.is_fraction, between)
-            ):
+        elif place > top and is_expected(row) and not any(map(is_number, row)):
+            titles = not any(_is_fraction(cell) for title in rows[top:place] for cell in title)
+            if titles and any(map(is_number, rows[min(place + 1, len(rows) - 1)])):
                 return place
+    # Numbers may be names, as wavelengths are, if an expected name stands beside them.
+    counted = [name for name in rows[top] if name.isdecimal()]
+    if rows[top][0] and (any(map(_is_fraction, rows[top])) or len(set(counted)) < len(counted)):
+        raise UserError(f"{path} begins with numbers, not names. Give the table a header.")
     return top
 
 
-def outline(
-    path: Path, rows: Iterable[tuple[int, Sequence[str]]], expected: Collection[str], row_names: bool
-) -> Outline:
-    """Reads through `rows`, each with its line. `expected` holds keys of names that the header may have.
+def as_written(names: Sequence[str], wanted: Wanted) -> list[bool]:
+    """Marks the row names, labels and declared columns, in which NA may be a name and 1.10 is not 1.1."""
+    exact = set(map(key, ["", *wanted.reserved, *wanted.kinds]))
+    return [key(name) in exact or key(name.removeprefix("# ")) in exact for name in names]
 
-    With `row_names`, a header may lack the first column's name, as R's `write.table` leaves it out.
-    """
-    shapes, first = [], list[list[str]]()
-    for line, row in rows:
-        shapes.append((line, len(row), end := _end(row)))
-        if end and len(first) < _TITLE_ROWS:
-            first.append([cell.strip() for cell in row])
-    lines, widths, ends = np.array(shapes, int).reshape(-1, 3).T
-    if len(filled := np.flatnonzero(ends)) < 2:
-        raise UserError(f"{path} has no rows under a header.")
-    usual = max(Counter(ends[filled].tolist()).items(), key=lambda pair: pair[::-1])[0]
-    place = _header(first, usual, expected)
-    top, names = filled[place], first[place][: _end(first[place])]
-    if not (body := (ends > 0) & (lines > lines[top])).any():
-        raise UserError(f"{path} has no rows under a header.")
-    if row_names and names[0] and widths[body].min() == ends[body].max() == len(names) + 1:
-        names = ["", *names]
-        message = f"The header of {path} is one name short, so its first column is taken as row names."
-        warnings.warn(message, stacklevel=1)
-    odd, damage = body & ((ends > len(names)) | (widths < len(names))), []
-    if odd.any():
-        found = [
-            f"row {line} has {width} columns" for line, width in zip(lines[odd], widths[odd], strict=True)
-        ]
-        damage.append(
-            f"{path}, {listed(found)}, and the header in row {lines[top]} has {len(names)}. "
-            "Complete or remove such rows, and quote any text that holds the separator."
-        )
-        if not (body := body & ~odd).any():
-            raise UserError(*damage)
-    return Outline(names, lines, body, damage)
+
+def under(
+    path: Path, names: list[str], body: pd.DataFrame, odd: dict[int, int], marks: str = ""
+) -> FileTable:
+    """Leaves out blank rows, and the `odd` ones, which give their number of cells by their line."""
+    blank = np.arange(len(body))
+    for place in range(body.shape[1]):
+        blank = blank[pd.isna(body.iloc[blank, place].to_numpy())]
+    found = [f"row {line} has {width} columns" for line, width in odd.items()]
+    cure = "Complete or remove such rows, and quote any text that holds the separator."
+    damage = [f"{path}, {listed(found)}, and the header has {len(names)}. {cure}"] * bool(odd)
+    if len(blank) or odd:
+        body = body.drop([*body.index[blank], *odd])
+    if body.empty:
+        raise UserError(*damage or [f"{path} has no rows under a header."])
+    return FileTable(path, with_decimal_marks(body.set_axis(names, axis=1), marks), False, damage)

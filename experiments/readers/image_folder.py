@@ -1,66 +1,64 @@
 """Images that are labelled by the folders they lie in."""
 
+import io
 import warnings
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path, PurePath
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
 
 import numpy as np
+import pandas as pd
+from PIL import Image
 
 from experiments.harness.errors import UserError, listed
-from experiments.readers.images import is_image, looks_like_image, read_images
 from experiments.readers.paths import is_hidden, members
-from experiments.readers.source import Features, Layout, Source, Wanted
+from experiments.readers.source import Array, Source
+from experiments.readers.table import FileTable
+from experiments.readers.wanted import Wanted
+from fit_jax.data.images import ArchivedFile, formats, is_image
 
-_LEVELS = ("folder", "parent", "grandparent")
-
-
-def _images(path: Path) -> Iterator[tuple[PurePath, bytes]]:
-    found = members(path, lambda name: is_image(name) or "." not in name, links=True)
-    return ((file, contents) for file, contents in found if file.suffix or looks_like_image(contents))
+NAMES = ("image", "folder", "parent", "grandparent")
 
 
-class ImageFolder(Source):
-    """`folder` is the name of the folder that holds an image, `parent` that of the one above, and so on."""
+def _looks_like_image(contents: bytes) -> bool:
+    """Returns whether Pillow knows the format of a file that has no suffix."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return bool(Image.open(io.BytesIO(contents), formats=formats()))
+    except (OSError, ValueError, Image.DecompressionBombError) as error:
+        return isinstance(error, Image.DecompressionBombError)
 
-    names = ("image", *_LEVELS)
-    defaults: Mapping[str, tuple[str, ...]] = {
-        "inputs": ("image",),
-        "modalities": ("image",),
-        "group": ("folder",),
-        "label": ("folder",),
+
+def read_image_folder(path: Path, held: Sequence[Path], wanted: Wanted) -> Source:
+    """`folder` is the name of the folder that holds an image, `parent` that of the one above, and so on.
+
+    `held` lists the files inside `path`, so that those which are not read can be counted.
+    """
+    files = {
+        file.relative_to(path): str(file) if path.is_dir() else ArchivedFile.of(file, contents)
+        for file, contents in members(path, lambda name: is_image(name) or "." not in name, links=True)
+        if not is_hidden(file.relative_to(path)) and (file.suffix or _looks_like_image(contents))
     }
+    if any(len(inside.parts) > 1 for inside in files):  # An icon beside the classes is no sample.
+        files = {p: file for p, file in files.items() if len(p.parts) > 1 or p.suffix.casefold() != ".ico"}
+    if not (paths := sorted(files)):
+        raise UserError(f"--data: {path} holds no images, tables or arrays.")
+    if others := sorted(set(held) - set(paths)):
+        kinds = [f"{n:,} {suffix}" for suffix, n in Counter(p.suffix or "other" for p in others).items()]
+        message = f"{len(others):,} files in {path} are not read as images ({listed(kinds)})"
+        warnings.warn(f"{message}, such as {others[0]}.", stacklevel=1)
 
-    def __init__(self, path: Path, held: Sequence[Path], wanted: Wanted) -> None:
-        """`held` lists the files inside `path`, so that those which are not read can be counted."""
-        self.where, self._wanted = str(path), wanted
-        files = {file.relative_to(path): (file, contents) for file, contents in _images(path)}
-        self._paths = sorted(inside for inside in files if not is_hidden(inside))
-        if any(len(inside.parts) > 1 for inside in self._paths):  # An icon beside the classes is no sample.
-            self._paths = [p for p in self._paths if len(p.parts) > 1 or p.suffix.casefold() != ".ico"]
-        if not self._paths:
-            raise UserError(f"--data: {path} holds no images, tables or arrays.")
-        self._files = [files[inside] for inside in self._paths]
-        if others := sorted(set(held) - set(self._paths)):
-            kinds = [f"{n:,} {suffix}" for suffix, n in Counter(p.suffix or "other" for p in others).items()]
-            message = f"{len(others):,} files in {path} are not read as images ({listed(kinds)})"
-            warnings.warn(f"{message}, such as {others[0]}.", stacklevel=1)
+    def level(name: str) -> np.ndarray:
+        if shallow := [inside for inside in paths if len(inside.parts) <= NAMES.index(name)]:
+            cure = "Sort the images into folders, or give a table of their paths and labels."
+            raise UserError(f"--data: {shallow[0]} in {path} has no {name}. {cure}")
+        return np.array([inside.parts[-1 - NAMES.index(name)] for inside in paths])
 
-    def features(self, flag: str, name: str, layout: Layout | None = None) -> Features:
-        if not (layout and "image" in layout) and self.match(flag, name) != "image":
-            raise UserError(f"--{flag}: '{name}' is a label. The images are named 'image'.")
-        return Features("image", *read_images(self._files, self._wanted, layout))
-
-    def labels(self, flag: str, name: str) -> np.ndarray:
-        if (level := self.match(flag, name)) not in _LEVELS:
-            raise UserError(f"--{flag}: '{name}' is not a label. Choose from: {', '.join(_LEVELS)}.")
-        depth = _LEVELS.index(level) + 2
-        if shallow := [path for path in self._paths if len(path.parts) < depth]:
-            raise UserError(
-                f"--{flag}: {shallow[0]} in {self.where} has no {level}. Sort the images into folders, or "
-                "give a table of their paths and labels in --data."
-            )
-        return np.array([path.parts[-depth] for path in self._paths])
-
-    def ids(self) -> np.ndarray:
-        return np.array([path.as_posix() for path in self._paths])
+    cells = pd.DataFrame({"image": [files[inside] for inside in paths]}, dtype=object)
+    arrays = [Array("image", path, lambda: cells, layout={"image": wanted.image_size})]
+    arrays += [Array(name, path, partial(level, name)) for name in NAMES[1:]]
+    ids = FileTable(path, pd.DataFrame({"": [inside.as_posix() for inside in paths]}))
+    return Source(
+        wanted, [ids], arrays, inputs=["image"], modalities=["image"], group=["folder"], label=["folder"]
+    )

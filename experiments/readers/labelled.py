@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from experiments.harness.errors import UserError, listed
-from fit_jax.data.missing import ALSO_NAMES, MISSING
+from experiments.harness.errors import UserError
+from fit_jax.data.cells.base import MISSING
 from fit_jax.data.splits import Split, hold_out
 from sweep_jax.blocks import per_row
 
@@ -18,7 +18,6 @@ SPLITS = {
     **dict.fromkeys(["valid", "validation", "val", "dev"], "valid"),
     **dict.fromkeys(["test", "testing"], "test"),
 }
-_NO_LABEL = MISSING - ALSO_NAMES
 _FEW_CLASSES = 10
 _HELD_OUT = 0.15
 
@@ -27,12 +26,6 @@ def _refuse_rows(bad: np.ndarray, flag: str, name: str, problem: str, cure: str)
     if bad.any():
         where = f"{bad.sum()} of {len(bad)} rows, first in row {bad.argmax()} (from 0)"
         raise UserError(f"--{flag}: '{name}' has {problem} in {where}. {cure}")
-
-
-def _column(flag: str, name: str, array: np.ndarray) -> np.ndarray:
-    if array.size != len(array):
-        raise UserError(f"--{flag}: '{name}' has shape {array.shape}. It needs one value per row.")
-    return array.ravel()
 
 
 def missing_rows(flag: str, name: str, values: Any, allowed: bool = False) -> np.ndarray:
@@ -61,32 +54,22 @@ def _marked(test: Callable[..., np.ndarray], among: Callable[..., np.ndarray], x
     return per_row(lambda block: among(test(block).reshape(len(block), -1), axis=1), x)
 
 
-def _merged(flag: str, name: str, text: pd.Series) -> pd.Series:
-    """Makes "Cat" and "cat" one class, under its first spelling."""
-    merged = text.groupby(text.str.casefold()).transform("first")
-    if pairs := sorted(set(zip(merged[merged != text], text[merged != text], strict=True))):
-        found = listed([f"'{kept}' and '{other}'" for kept, other in pairs], "; ", most=5)
-        message = (
-            f"--{flag}: '{name}' has classes that differ only in letter case, and count as one: {found}."
-        )
-        warnings.warn(f"{message} --match_case keeps them apart.", stacklevel=1)
-    return merged
-
-
-def _complete(flag: str, name: str, array: np.ndarray, match_case: bool) -> np.ndarray:
-    """Returns labels with none missing, and at least two that differ."""
-    values = _column(flag, name, array)
-    if values.dtype.kind not in "biufU":
-        raise UserError(f"--{flag}: '{name}' holds {values.dtype} values. It needs numbers or text.")
-    if values.dtype.kind == "U":
-        text = pd.Series(values).str.strip()
-        missing = text.str.casefold().isin(_NO_LABEL).to_numpy()
-        values = (text if match_case else _merged(flag, name, text)).to_numpy(object).astype(str)
-    else:
-        missing = ~np.isfinite(values)
-    _refuse_rows(missing, flag, name, "a missing label", "Drop those rows.")
+def _varied(flag: str, name: str, values: np.ndarray) -> np.ndarray:
     if (values == values[0]).all():
         raise UserError(f"--{flag}: '{name}' has the single class {values[0]}. It needs at least two.")
+    return values
+
+
+def one_per_row(flag: str, name: str, array: Any, partial: bool) -> np.ndarray:
+    """Returns an array's labels. If they are `partial`, the missing ones are NaN or empty text."""
+    if not isinstance(array, np.ndarray) or array.size != len(array) or array.dtype.kind not in "biufUM":
+        raise UserError(f"--{flag}: '{name}' needs one value per row, a number or text, not {array.shape}.")
+    values = array.ravel()
+    if values.dtype.kind in "UM":  # An array of text can only spell that a label is missing.
+        values = np.strings.strip(values.astype(str))
+        values = np.where(np.isin(np.strings.lower(values), [*MISSING - {"na", "null"}, "nat"]), "", values)
+    missing = values == "" if values.dtype.kind == "U" else ~np.isfinite(values)
+    _refuse_rows(missing & (not partial), flag, name, "a missing label", "Drop those rows.")
     return values
 
 
@@ -94,56 +77,54 @@ def classes(
     flag: str, name: str, array: np.ndarray, match_case: bool = False
 ) -> tuple[np.ndarray, list[str]]:
     """Returns each row's class number, and the classes' names."""
-    names, numbers = np.unique(_complete(flag, name, array, match_case), return_inverse=True)
+    names, numbers = np.unique(_varied(flag, name, array), return_inverse=True)
     return numbers.astype(np.int32), [str(label) for label in names]
 
 
 def partial_classes(
-    flag: str, name: str, array: np.ndarray, match_case: bool, unlabelled: str
+    flag: str, name: str, values: np.ndarray, match_case: bool, unlabelled: str
 ) -> tuple[np.ndarray, list[str]]:
     """As `classes`, but a missing label, or one that is spelled as `unlabelled`, gets the number −1."""
-    values = _column(flag, name, array)
-    text = pd.Series(values.astype(str)).str.strip().str.casefold().str.removesuffix(".0")
-    known = ~text.isin([*_NO_LABEL, unlabelled.strip().casefold()]).to_numpy()
+    text = pd.Series(values.astype(str)).str.casefold().str.removesuffix(".0")
+    known = ~text.isin(["", unlabelled.strip().casefold()]).to_numpy() & pd.notna(values)
     numbers, names = np.full(len(values), -1, np.int32), list[str]()
     if known.any():
-        numbers[known], names = classes(flag, name, values[known], match_case)
+        numbers[known], names = classes(flag, name, values[known])
     if not known.all():
         warnings.warn(f"--{flag}: {np.sum(~known):,} rows of '{name}' count as unlabelled.", stacklevel=1)
     return numbers, names
 
 
-def labels(name: str, array: np.ndarray, task: str, match_case: bool = False) -> tuple[np.ndarray, bool]:
+def labels(name: str, array: np.ndarray, task: str) -> tuple[np.ndarray, bool]:
     """Returns the checked labels, and whether they are classes."""
-    given = _complete("label", name, array, match_case)
-    distinct = np.unique(given)
+    distinct = np.unique(_varied("label", name, array))
     if task == "auto":
-        _warn_of_the_other_task(name, distinct)
-    if task == "regression" or (task == "auto" and array.dtype.kind == "f"):
-        values = np.asarray(pd.to_numeric(given, errors="coerce"), np.float64)
-        _refuse_rows(
-            ~np.isfinite(values), "label", name, "text that is not a number", "Use --task=classification."
-        )
+        task = _task(name, distinct)
+    if task == "regression":
+        values = np.asarray(pd.to_numeric(array, errors="coerce"), np.float64)
+        bad, cure = ~np.isfinite(values), "Use --task=classification."
+        _refuse_rows(bad, "label", name, "text that is not a number", cure)
         return values, False
-    if len(distinct) > len(given) / 2:
+    if len(distinct) > len(array) / 2:
         raise UserError(
-            f"--label: '{name}' has {len(distinct)} classes in {len(given)} rows. If these are values, use "
+            f"--label: '{name}' has {len(distinct)} classes in {len(array)} rows. If these are values, use "
             "--task=regression."
         )
-    return given, True
+    return array, True
 
 
-def _warn_of_the_other_task(name: str, distinct: np.ndarray) -> None:
+def _task(name: str, distinct: np.ndarray) -> str:
     """Whole numbers may be ages as well as classes, and `np.savetxt` writes classes as floats."""
-    numbers, count = np.asarray(pd.to_numeric(distinct, errors="coerce"), float), len(distinct)
-    if not (numbers == numbers.round()).all():
-        return
-    found = f"--label: '{name}' has {count:,} whole numbers from {numbers.min():g} to {numbers.max():g}"
-    numbered = numbers.min() in (0, 1) and np.ptp(numbers) == count - 1
-    if distinct.dtype.kind != "f" and count > _FEW_CLASSES * (2 if numbered else 1):
-        warnings.warn(f"{found}, taken as classes. For values, give --task=regression.", stacklevel=1)
-    elif distinct.dtype.kind == "f" and numbered and count <= _FEW_CLASSES:
-        warnings.warn(f"{found}, taken as values. For classes, give --task=classification.", stacklevel=1)
+    count, floats = len(distinct), distinct.dtype.kind == "f"
+    if distinct.dtype.kind not in "iuf" or (distinct % 1).any():
+        return "regression" if floats else "classification"
+    numbered = distinct[0] in (0, 1) and distinct[-1] - distinct[0] == count - 1
+    if (numbered and 2 < count <= _FEW_CLASSES) if floats else count > _FEW_CLASSES * (2 if numbered else 1):
+        raise UserError(
+            f"--label: '{name}' has {count:,} whole numbers from {distinct[0]:g} to {distinct[-1]:g}, "
+            "which may be values or classes. Give --task=regression or --task=classification."
+        )
+    return "regression" if floats and not (numbered and count == 2) else "classification"
 
 
 def split(
@@ -155,7 +136,7 @@ def split(
         parts = Split(*hold_out(train, strata, _HELD_OUT / (1 - _HELD_OUT), groups=groups), test)
         source = "split at random. If rows share a source, such as a speaker, keep it together with --split"
     else:
-        given = pd.Series(_column("split", name, array)).astype(str)
+        given = pd.Series(one_per_row("split", name, array, partial=True)).astype(str)
         words = given.str.strip().str.casefold().map(SPLITS)
         unknown = words.isna().to_numpy()
         problem = f"another value, such as '{given[unknown.argmax()]}',"

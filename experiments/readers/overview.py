@@ -1,7 +1,6 @@
 """What a run folder says of a user's own inputs: their columns in the report, and their fingerprint."""
 
 import itertools
-import json
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -12,6 +11,9 @@ from scipy import sparse
 
 from experiments.harness.errors import listed
 from experiments.harness.study import ReportTable
+from fit_jax.data.cells.inference import typed
+from fit_jax.data.cells.pictures import by_contents
+from fit_jax.data.copies import row_digests
 from fit_jax.data.dataset import Dataset
 from fit_jax.data.review import column_kinds
 
@@ -45,7 +47,6 @@ def fingerprinted(values: Any) -> list[Any]:
         return [values.data, *(np.asarray(part, np.int64) for part in (values.indices, values.indptr))]
     if not isinstance(values, pd.DataFrame):
         return [values]
-    numeric = np.array([dtype.kind == "f" for dtype in values.dtypes])
-    text = json.dumps([list(values), values.iloc[:, ~numeric].to_numpy(object, na_value=None).tolist()])
-    numbers = values.iloc[:, numeric].to_numpy(float)
-    return [np.frombuffer(text.encode(), np.uint8), *([numbers] if numbers.size else [])]
+    table = by_contents(typed(values, {})[0])
+    table = table.astype({name: float for name, dtype in table.dtypes.items() if dtype.kind in "iu"})
+    return [pd.util.hash_array(table.columns.to_numpy(object)), row_digests(table)]

@@ -7,16 +7,15 @@ from typing import Any
 
 from experiments.harness.errors import UserError, UserFaults, listed
 from experiments.readers import tables
-from experiments.readers.image_folder import ImageFolder
-from experiments.readers.images import is_image
-from experiments.readers.joined_tables import JoinedTables
-from experiments.readers.npz import Arrays
-from experiments.readers.one_array import OneArray, is_sparse
+from experiments.readers.image_folder import NAMES, read_image_folder
+from experiments.readers.npz import arrays_in
+from experiments.readers.parquet import is_in_parts
 from experiments.readers.paths import check_table, existing, listing, members
-from experiments.readers.side_by_side import SideBySide
-from experiments.readers.source import Source, Wanted, whole_of
+from experiments.readers.source import Source
 from experiments.readers.table import FileTable
+from experiments.readers.wanted import Wanted, whole_of
 from fit_jax.data.columns import key
+from fit_jax.data.images import is_image
 
 _EXPECTED = (
     "tables (.csv, .tsv, .parquet, .xlsx), arrays (.npz, .npy, .h5ad), a folder or archive of tables or "
@@ -35,27 +34,25 @@ def open_data(data: str, id_name: str, labels: Sequence[str], image_size: int, *
     """Opens the data for what a command asks of it. The other arguments are the fields of `Wanted`."""
     wanted = Wanted(id_name, [name for name in labels if name], image_size, **more)
     if data.startswith("tfds:"):
-        from experiments.readers.tfds import TfdsSource  # Slow to import.
+        from experiments.readers.tfds import read_tfds  # Slow to import.
 
-        return TfdsSource(data.removeprefix("tfds:"), id_name, image_size)
+        return read_tfds(data.removeprefix("tfds:"), wanted)
     paths = [existing(part, _EXPECTED) for part in ([data] if Path(data).exists() else data.split(","))]
     if len(paths) == 1 and paths[0].suffix.casefold() == ".h5ad":
-        from experiments.readers.h5ad import AnnDataFile  # h5py is slow to import.
+        from experiments.readers.h5ad import read_h5ad  # h5py is slow to import.
 
-        return AnnDataFile(paths[0], wanted)
-    if paths[0].is_dir() or (len(paths) == 1 and _is_archive(paths[0])):
+        return read_h5ad(paths[0], wanted)
+    if (paths[0].is_dir() and not is_in_parts(paths[0])) or (len(paths) == 1 and _is_archive(paths[0])):
         if _holds_images(paths[0], files := _listing(paths[0]), wanted):
-            return ImageFolder(paths[0], list(files), wanted)
+            return read_image_folder(paths[0], list(files), wanted)
         if paths[0].is_dir():
             return _folder(paths[0], wanted)
     for path in paths:
         if reason := _UNREAD.get(path.suffix.casefold()):
             raise UserError(f"--data: {path} {reason}.")
-        if not (tables.is_table(path) or _is_array(path) or _is_archive(path)):
+        if not (tables.is_table(path) or _is_array(path) or _is_archive(path) or is_in_parts(path)):
             raise UserError(f"--data: cannot tell what {path} is. Give {_EXPECTED}.")
-    return _source(
-        _tables([p for p in paths if not _is_array(p)], wanted), list(filter(_is_array, paths)), wanted
-    )
+    return _source(_tables([p for p in paths if not _is_array(p)], wanted), paths, wanted)
 
 
 def named(source: Source, given: Mapping[str, str]) -> dict[str, str]:
@@ -99,17 +96,16 @@ def _holds_images(path: Path, files: Mapping[Path, int], wanted: Wanted) -> bool
     if not folders or any(wanted.inputs.values()):
         return bool(folders) and all("image" in (layout or ()) for layout in wanted.inputs.values())
     if asked := {key(whole_of(name)) for name in (*wanted.labels, *wanted.inputs)} - {"label"}:
-        return asked <= set(ImageFolder.names)
+        return asked <= set(NAMES)
     return len(folders - {Path()}) > 1
 
 
 def _tables(paths: Sequence[Path], wanted: Wanted) -> list[FileTable]:
     faults, found = UserFaults(), []
-    expected = [*wanted.reserved, *wanted.known_columns]
     for path in paths:
         with faults.noted():
             if not _is_archive(path):
-                found.append(tables.read_table(path, expected, wanted.encoding))
+                found.append(tables.read_table(path, wanted))
                 continue
             if not (sizes := _archived(path, _listing(path))):
                 raise UserError(f"--data: {path} holds no table. Give an archive of images alone.")
@@ -117,7 +113,7 @@ def _tables(paths: Sequence[Path], wanted: Wanted) -> list[FileTable]:
             names = {file.name for file in sizes}
             for file, contents in sorted(members(path, names.__contains__)):
                 if file.relative_to(path) in sizes:
-                    found.append(tables.read_table(Path(file), expected, wanted.encoding, contents))
+                    found.append(tables.read_table(Path(file), wanted, contents))
     faults.refuse()
     return found
 
@@ -143,20 +139,16 @@ def _folder(path: Path, wanted: Wanted) -> Source:
             warnings.warn(message, stacklevel=1)
         others = [file for file in others if file.name not in left]
     found = plain + _tables([file for file in others if not _is_array(file)], wanted)
-    return _source(found, list(filter(_is_array, others)), wanted)
+    return _source(found, others, wanted)
 
 
 def _source(found: Sequence[FileTable], paths: Sequence[Path], wanted: Wanted) -> Source:
     """Joins tables by id. Arrays have none, so their rows go side by side with those of one table."""
-    if not paths:
-        return JoinedTables(found, wanted)
-    if len(found) > 1:
+    if (paths := list(filter(_is_array, paths))) and len(found) > 1:
         raise UserError(f"--data: the rows of {paths[0]} have no ids, so it can go with one table only.")
-    alone = len(paths) == 1 and not found
-    arrays = [
-        OneArray(path, wanted, alone)
-        if path.suffix.casefold() == ".npy" or is_sparse(path)
-        else Arrays(path, wanted.id)
-        for path in paths
-    ]
-    return arrays[0] if alone else SideBySide(arrays, JoinedTables(found, wanted) if found else None, wanted)
+    arrays, reserved = [array for path in paths for array in arrays_in(path)], set(map(key, wanted.reserved))
+    names = [array.name for array in arrays if array.whole_file and key(array.name) not in reserved]
+    if len(names) == len(arrays) == len(wanted.shapes) == 1 and not found:
+        arrays = [arrays[0]._replace(name=next(iter(wanted.inputs)))]  # It is the model's input, by any name.
+    defaults = {"modalities": names, "inputs": names if len(names) == 1 else []} if paths else {}
+    return Source(wanted, found, arrays, **defaults)

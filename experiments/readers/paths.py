@@ -3,12 +3,14 @@
 import bz2
 import contextlib
 import gzip
+import importlib.util
 import io
 import lzma
 import os
 import tarfile
 import zipfile
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path, PurePath, PurePosixPath
 from typing import Any
 
@@ -42,6 +44,11 @@ def reading(name: object, expected: str, *errors: type[Exception]) -> Iterator[N
         raise UserError(
             f"Cannot read {name} as {expected} ({first_line(error)}). Check that the file is whole."
         ) from error
+
+
+def require(library: str, extra: str, name: object) -> None:
+    if not importlib.util.find_spec(library):
+        raise UserError(f"{name} needs the `{extra}` extra: run `pip install '.[{extra}]'` in a clone.")
 
 
 def check_size(name: PurePath, size: int) -> None:
@@ -81,29 +88,40 @@ def _files(folder: Path, links: bool) -> list[Path]:
     return sorted(found)
 
 
+def _entries(path: Path, links: bool) -> Iterator[tuple[str, int, Callable[[], bytes]]]:
+    """Yields the name and size of each file in a folder, zip or tar, and what reads it."""
+    if path.is_dir():
+        for file in filter(Path.is_file, _files(path, links)):
+            yield file.relative_to(path).as_posix(), file.stat().st_size, file.read_bytes
+    elif path.suffix.casefold() == ".zip":
+        with zipfile.ZipFile(path) as archive:
+            for entry in (entry for entry in zip_entries(archive) if not entry.is_dir()):
+                yield entry.filename, entry.file_size, partial(archive.open(entry).read, entry.file_size + 1)
+    else:
+        with tarfile.open(path) as tar:
+            for member in filter(tarfile.TarInfo.isfile, tar):
+                yield member.name, member.size, tar.extractfile(member).read  # type: ignore[union-attr]
+            # tarfile takes a header that is cut short for the end, which is a block of zeros.
+            stream: Any = tar.fileobj
+            stream.seek(tar.offset)
+            if stream.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
+                raise EOFError("the archive ends early")
+            while stream.read(_BLOCK_BYTES):  # Reaching the end checks the checksum.
+                pass
+
+
 def listing(path: Path, limited: Callable[[str], object]) -> dict[Path, int]:
     """Returns the size of each file in a folder, zip or tar that is not hidden, by its path inside.
 
     A file whose name is `limited` is going to be read, so a tar is refused as soon as one is too large.
     """
+    sizes = {}
     with reading(path, "a folder, zip or tar archive"):
-        if path.is_dir():
-            files = _files(path, links=True)
-            sizes = {str(f.relative_to(path)): f.stat().st_size if f.is_file() else 0 for f in files}
-        elif path.suffix.casefold() == ".zip":
-            with zipfile.ZipFile(path) as archive:
-                sizes = {
-                    entry.filename: entry.file_size for entry in zip_entries(archive) if not entry.is_dir()
-                }
-        else:
-            with tarfile.open(path) as tar:
-                sizes = {}
-                for member in filter(tarfile.TarInfo.isfile, tar):
-                    if member.size > _BLOCK_BYTES and limited(member.name):  # Passing it would unpack it.
-                        check_size(path / member.name.lstrip("/"), member.size)
-                    sizes[member.name] = member.size
-    inside = {Path(name.lstrip("/")): size for name, size in sizes.items()}
-    return {file: size for file, size in inside.items() if not is_hidden(file)}
+        for name, size, _ in _entries(path, links=True):
+            if size > _BLOCK_BYTES and limited(name) and not path.is_dir():  # Passing it would unpack it.
+                check_size(path / name.lstrip("/"), size)
+            sizes[Path(name.lstrip("/"))] = size
+    return {file: size for file, size in sizes.items() if not is_hidden(file)}
 
 
 def is_hidden(inside: PurePath) -> bool:
@@ -129,42 +147,13 @@ def members(
     Nothing is unpacked to disk. Hidden files, such as the `._` twins that macOS adds, are passed over.
     With `links`, linked folders are entered.
     """
-
-    def keep(member: str | Path) -> bool:
-        name = PurePath(member).name
-        return not name.startswith(".") and bool(wanted(name))
-
-    def checked(member: str, size: int) -> PurePath:
-        inside = PurePosixPath(member.lstrip("/"))
-        if ".." in inside.parts:
-            raise UserError(
-                f"{path} holds {member}, which lies outside it. Pack it again from inside its folder."
-            )
-        if size > _BLOCK_BYTES:
-            check_size(path / inside, size)
-        return path / inside
-
     with reading(path, "a folder, zip or tar archive"):
-        if path.is_dir():
-            for file in _files(path, links):
-                if keep(file) and file.is_file():
-                    yield checked(file.relative_to(path).as_posix(), file.stat().st_size), file.read_bytes()
-        elif path.suffix.casefold() == ".zip":
-            with zipfile.ZipFile(path) as archive:
-                for entry in zip_entries(archive):
-                    if keep(entry.filename) and not entry.is_dir():
-                        name = checked(entry.filename, entry.file_size)
-                        with reading(name, "a member of a zip archive"), archive.open(entry) as packed:
-                            yield name, packed.read(entry.file_size + 1)
-        else:
-            with tarfile.open(path) as tar:
-                for member in tar:
-                    if keep(member.name) and member.isfile() and (stream := tar.extractfile(member)):
-                        yield checked(member.name, member.size), stream.read()
-                # tarfile takes a header that is cut short for the end, which is a block of zeros.
-                if tar.fileobj is not None:
-                    tar.fileobj.seek(tar.offset)
-                    if tar.fileobj.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
-                        raise EOFError("the archive ends early")
-                    while tar.fileobj.read(_BLOCK_BYTES):  # Reaching the end checks the checksum.
-                        pass
+        for name, size, read in _entries(path, links):
+            if (inside := PurePosixPath(name.lstrip("/"))).name.startswith(".") or not wanted(inside.name):
+                continue
+            if ".." in inside.parts:
+                raise UserError(f"{path} holds {name}, which lies outside it. Pack it again from inside.")
+            if size > _BLOCK_BYTES:
+                check_size(path / inside, size)
+            with reading(path / inside, "a file"):
+                yield path / inside, read()

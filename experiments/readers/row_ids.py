@@ -2,14 +2,15 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
 from experiments.harness.errors import UserFaults
-from experiments.readers.source import Wanted
 from experiments.readers.table import FileTable
-from fit_jax.data.columns import key
+from experiments.readers.wanted import Wanted
+from fit_jax.data.cells.category import loosely
 
 _SAVED_INDEX = re.compile(r"unnamed: 0(\.\d+)*", re.IGNORECASE)
 
@@ -27,9 +28,7 @@ def _row_names(table: FileTable) -> str | None:
     """Returns the column of row names. Of several, the last is the oldest, and the others count rows."""
     columns = ([] if table.names[0] else [""]) + saved_indexes(table)
     whole = [name for name in columns if all(table.cells(name))]
-    return next(
-        (name for name in whole[::-1] if not _counts(table.cells(name), [0])), next(iter(whole), None)
-    )
+    return min(whole[::-1], key=lambda name: _counts(table.cells(name), [0]), default=None)
 
 
 def of_one(table: FileTable, wanted: Wanted, paths: str = "") -> np.ndarray:
@@ -55,30 +54,27 @@ def _columns(tables: Sequence[FileTable], wanted: Wanted) -> list[str]:
     return columns
 
 
-def joined(tables: Sequence[FileTable], wanted: Wanted) -> tuple[np.ndarray, list[np.ndarray]]:
-    """Returns the samples' ids, and each table's row for each, which is −1 if it has none.
+def joined(tables: Sequence[FileTable], wanted: Wanted) -> tuple[np.ndarray, list[FileTable]]:
+    """Returns the samples' ids, and each table with a row for each. A row that it lacks has the line −1.
 
     Samples are in the order of the table that has the first label, or else as they first appear.
     """
-    faults, indexes = UserFaults(), []
-    spellings: dict[str, set[str]] = {}
-    columns = _columns(tables, wanted)
-    for table, column in zip(tables, columns, strict=True):
+    faults, indexes, spellings = UserFaults(), [], dict[str, set[str]]()
+    for table, column in zip(tables, columns := _columns(tables, wanted), strict=True):
         with faults.noted():
             indexes.append(ids := pd.Index(table.text(column), object))
             table.refuse({column: ids.duplicated()}, "is there twice", "Give each sample one row")
-            plain = [re.sub(r"^0+(?=.)|\.0$", "", key(id_)) for id_ in ids]
-            twins = [id_ not in spellings.get(p, {id_}) for id_, p in zip(ids, plain, strict=True)]
-            for id_, spelling in zip(ids, plain, strict=True):
-                spellings.setdefault(spelling, set()).add(id_)
-            table.refuse({column: np.array(twins)}, "is spelled another way in another table", "Correct one")
+            twins = np.array([id_ not in spellings.get(loosely(id_), {id_}) for id_ in ids])
+            for id_ in ids:
+                spellings.setdefault(loosely(id_), set()).add(id_)
+            table.refuse({column: twins}, "is spelled another way in another table", "Correct one")
     faults.refuse()
-    labelled = [
-        ids for table, ids in zip(tables, indexes, strict=True) if any(map(table.has, wanted.labels[:1]))
-    ]
-    samples = pd.Index(pd.unique(np.concatenate(labelled[:1] or indexes)), object)
+    labelled = [indexes[at] for at, table in enumerate(tables) if any(map(table.has, wanted.labels[:1]))]
+    samples, aligned = pd.Index(pd.unique(np.concatenate(labelled[:1] or indexes)), object), []
     for table, column, ids in zip(tables, columns, indexes, strict=True):
         with faults.noted():
             table.refuse({column: ~ids.isin(samples)}, "has no label", "Add one, or remove the row")
+        lines = np.append(table.frame.index, -1)[ids.get_indexer(samples)]
+        aligned.append(replace(table, frame=table.frame.reindex(lines)))
     faults.refuse()
-    return samples.to_numpy(str), [ids.get_indexer(samples) for ids in indexes]
+    return samples.to_numpy(str), aligned

@@ -1,16 +1,13 @@
 """Opens a table of any format, which may be compressed."""
 
-import importlib.util
-from collections.abc import Iterable
 from pathlib import Path
 
-from experiments.harness.errors import UserError
 from experiments.readers.delimited import read_delimited
 from experiments.readers.parquet import read_parquet
-from experiments.readers.paths import COMPRESSED, check_table, reading, unpacked
+from experiments.readers.paths import COMPRESSED, check_table, reading, require, unpacked
 from experiments.readers.table import FileTable
+from experiments.readers.wanted import Wanted
 from experiments.readers.workbook import read_workbook
-from fit_jax.data.columns import key
 
 PLAIN = (".csv", ".tsv")
 
@@ -35,13 +32,12 @@ def is_table(path: Path) -> bool:
     return suffix(path) in (*PLAIN, ".txt", *_LIBRARIES) or (_bare(path) != path and not suffix(path))
 
 
-def read_table(
-    path: Path, expected: Iterable[str] = (), encoding: str = "utf-8", contents: bytes | None = None
-) -> FileTable:
-    """`expected` names columns by which to know the header. A member of an archive comes with `contents`."""
-    library, keys = _LIBRARIES.get(suffix(path)), {key(name) for name in expected if name}
-    if library and not importlib.util.find_spec(library):
-        raise UserError(f"{path} needs the `tables` extra: run `pip install '.[tables]'` in a clone.")
+def read_table(path: Path, wanted: Wanted, contents: bytes | None = None) -> FileTable:
+    """A member of an archive comes with its `contents`."""
+    if library := "pyarrow" if path.is_dir() else _LIBRARIES.get(suffix(path)):
+        require(library, "tables", path)
+    if path.is_dir():
+        return read_parquet(path, None)
     with reading(path, "a table"):
         if contents is None:
             check_table(path, path.stat().st_size)
@@ -49,6 +45,4 @@ def read_table(
         contents = unpacked(path, contents, check_table)
     if library == "pyarrow":
         return read_parquet(path, contents)
-    if library == "openpyxl":
-        return read_workbook(path, contents, keys)
-    return read_delimited(path, contents, encoding, keys)
+    return (read_workbook if library else read_delimited)(path, contents, wanted)

@@ -3,15 +3,21 @@
 import contextlib
 import sys
 from collections.abc import Iterator, Mapping
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from PIL import Image
 
 from experiments.harness.errors import UserError, first_line
-from experiments.readers.images import stacked
 from experiments.readers.labelled import SPLITS
-from experiments.readers.source import Features, Source
+from experiments.readers.paths import require
+from experiments.readers.source import Array, Source
+from experiments.readers.table import FileTable
+from experiments.readers.wanted import Wanted
+from fit_jax.data.images import eight_bits, stretched, usual_shape
 
 
 def _loaded(tfds: Any, name: str) -> tuple[Mapping[str, Any], Any]:
@@ -28,61 +34,39 @@ def _loaded(tfds: Any, name: str) -> tuple[Mapping[str, Any], Any]:
     return parts, next(iter(parts.values())).dataset_info
 
 
-class TfdsSource(Source):
-    """Its training, validation and test splits, end to end. The label `split` tells which is which."""
+def read_tfds(name: str, wanted: Wanted) -> Source:
+    """Gives its training, validation and test splits, end to end. The label `split` tells which is which."""
+    require("tensorflow_datasets", "tfds", "tfds:NAME")
+    import tensorflow_datasets as tfds
 
-    def __init__(self, name: str, id_name: str, image_size: int) -> None:
-        try:
-            import tensorflow_datasets as tfds
-        except ImportError as error:
-            raise UserError(
-                "tfds:NAME needs the `tfds` extra: run `pip install '.[tfds]'` in a clone."
-            ) from error
-        self.where, self._id, self._size, self._tfds = f"tfds:{name}", id_name, image_size, tfds
-        # It would ask Google's storage for a prepared copy.
-        tfds.core.utils.gcs_utils._is_gcs_disabled = True
-        try:
-            with contextlib.redirect_stdout(sys.stderr):
-                parts, info = _loaded(tfds, name)
-        except Exception as error:  # Each data set's builder fails in its own way.
-            reason = first_line(error)
-            raise UserError(f"--data: cannot load {self.where} ({reason}). Check its name.") from error
-        self._parts = {part: rows for part, rows in parts.items() if part in SPLITS} or parts
-        self._features, self.names = info.features, [*info.features, "split"]
-        inputs, label = ((key,) for key in info.supervised_keys or ("image", "label"))
-        self.defaults = {"inputs": inputs, "modalities": inputs, "group": label, "label": label}
-        if {"train", "test"} <= set(self._parts):
-            self.defaults["split"] = ("split",)
+    where = Path(f"tfds:{name}")
+    tfds.core.utils.gcs_utils._is_gcs_disabled = True  # It would ask Google's storage for a prepared copy.
+    try:
+        with contextlib.redirect_stdout(sys.stderr):
+            parts, info = _loaded(tfds, name)
+    except Exception as error:  # Each data set's builder fails in its own way.
+        raise UserError(f"--data: cannot load {where} ({first_line(error)}). Check its name.") from error
+    parts = {part: rows for part, rows in parts.items() if part in SPLITS} or parts
 
-    def _column(self, name: str) -> Iterator[Any]:
-        return (example[name] for rows in self._parts.values() for example in rows)
+    def cells(key: str) -> Iterator[Any]:
+        return (example[key] for rows in parts.values() for example in rows)
 
-    def features(self, flag: str, name: str, layout: Mapping[str, Any] | None = None) -> Features:
-        if (name := self.match(flag, name)) in self._features and isinstance(
-            self._features[name], self._tfds.features.Image
-        ):
+    def pictures(key: str) -> Iterator[Image.Image]:
+        return (Image.fromarray(x[..., 0] if x.shape[2] == 1 else x) for x in cells(key))
 
-            def pictures() -> Iterator[Image.Image]:
-                return (Image.fromarray(x[..., 0] if x.shape[2] == 1 else x) for x in self._column(name))
+    def column(key: str) -> np.ndarray:
+        if isinstance(info.features[key], tfds.features.Image):
+            shape = wanted.shapes.get(key) or usual_shape(pictures(key), wanted.image_size)
+            return np.stack([stretched(eight_bits(image), shape) for image in pictures(key)])
+        if len(set(map(np.shape, values := list(cells(key))))) > 1:
+            raise UserError(f"--data: '{key}' of {where} differs in shape between samples.")
+        if isinstance(info.features[key], tfds.features.ClassLabel):
+            return np.array([*info.features[key].names, ""])[values]  # −1 marks a missing label.
+        return np.strings.decode(array, "utf-8") if (array := np.array(values)).dtype.kind == "S" else array
 
-            values = stacked(pictures, self._size, (layout or {}).get("image"))
-            return Features(name, values, {"image": values.shape[1:]})
-        return Features(name, self.labels(flag, name), {})
-
-    def labels(self, flag: str, name: str) -> np.ndarray:
-        if (name := self.match(flag, name)) not in self._features:
-            return np.repeat(
-                [str(part) for part in self._parts], [len(rows) for rows in self._parts.values()]
-            )
-        rows = list(self._column(name))
-        if len({np.shape(row) for row in rows}) > 1:
-            raise UserError(f"--{flag}: '{name}' of {self.where} differs in shape between samples.")
-        values = np.array(rows)
-        if isinstance(self._features[name], self._tfds.features.ClassLabel):
-            return np.array([*self._features[name].names, ""])[values]  # −1 marks a missing label.
-        return np.strings.decode(values, "utf-8") if values.dtype.kind == "S" else values
-
-    def ids(self) -> np.ndarray:
-        if self._id:
-            return self.labels("id", self._id)
-        return np.array([f"{part}/{row}" for part, rows in self._parts.items() for row in range(len(rows))])
+    rows = [(f"{part}/{row}", str(part)) for part, rows in parts.items() for row in range(len(rows))]
+    inputs, label = ([key] for key in info.supervised_keys or ("image", "label"))
+    defaults = {"inputs": inputs, "modalities": inputs, "group": label, "label": label}
+    defaults |= {"split": ["split"]} if {"train", "test"} <= set(parts) else {}
+    arrays = [Array(key, where, partial(column, key)) for key in info.features]
+    return Source(wanted, [FileTable(where, pd.DataFrame(rows, columns=["", "split"]))], arrays, **defaults)

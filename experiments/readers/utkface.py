@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 from PIL import ImageOps
 
-from experiments.harness.errors import UserError
-from experiments.readers.images import decoded
+from experiments.harness.errors import UserError, as_user_error
 from experiments.readers.paths import members
+from fit_jax.data.images import ArchivedFile, eight_bits, opened
 
 _IMAGE = re.compile(r"(jpe?g|png)\s*$", re.IGNORECASE)
 _LABELS = re.compile(r"\s*\d+_([01])_([0-4])_\d")
@@ -38,7 +38,8 @@ def read_utkface(path: Path, size: int) -> Faces:
         if not (labels := _LABELS.match(file.name)):
             malformed += 1
             continue
-        image = decoded(file, contents).convert("RGB")
+        with as_user_error():
+            image = eight_bits(opened(ArchivedFile.of(file, contents))).convert("RGB")
         small = np.asarray(ImageOps.fit(image, (size, size)))
         entry = file.name, int(labels[1]), int(labels[2]), small, zlib.crc32(contents)
         copies[hashlib.sha256(image.tobytes()).digest()].append(entry)

@@ -10,12 +10,13 @@ from experiments.harness.errors import UserError
 from experiments.readers import labelled
 from experiments.readers.clips import Clips
 from experiments.readers.tables import read_table
+from experiments.readers.wanted import Wanted
 from fit_jax.data.splits import Split
 
 
 def _from_table(path: Path, videos: np.ndarray, encoding: str) -> tuple[Split, str]:
     """Clips of a video that the table lacks are in no part. The SDK has 66 such videos in CMU-MOSEI."""
-    table = read_table(path, ("video_id", "video", "id"), encoding)
+    table = read_table(path, Wanted("id", ["video_id", "video"], encoding=encoding))
     video = table.first_of("split", "video_id", "video", "id")
     part = table.first_of("split", "mode", "split", "fold")
     parts = pd.Series(table.text(part), table.text(video)).str.casefold().replace(labelled.SPLITS)

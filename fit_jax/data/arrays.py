@@ -7,8 +7,9 @@ import pandas as pd
 from scipy import sparse
 from sklearn.utils import check_array, check_consistent_length, column_or_1d
 
+from fit_jax.data.cells.numerals import with_decimal_marks
 from fit_jax.data.faults import Faults
-from fit_jax.data.forms import as_pandas, is_numeric, row_count
+from fit_jax.data.forms import NamedMatrix, as_named, is_numeric, row_count
 from fit_jax.data.layouts import Layouts, selected
 from fit_jax.frames import Frames
 from sweep_jax.blocks import per_row
@@ -48,18 +49,19 @@ def _mixed(values: Any) -> pd.DataFrame | pd.Series | None:
     if isinstance(values, list | tuple):
         # NumPy would spell the numbers beside a text, and pad every text to the longest.
         values = np.array(values, object) if values and np.size(values[0]) < 2**12 else values
-    if not isinstance(values, np.ndarray) or values.dtype.kind not in "OUSTM" or values.ndim not in (1, 2):
+    if not isinstance(values, np.ndarray) or values.dtype.kind not in "OUSTMm" or values.ndim not in (1, 2):
         return None
     if values.dtype.kind == "O" and not all(map(pd.api.types.is_scalar, values.flat)):
         return None
-    cells = values if values.dtype.kind == "M" else values.astype(object)
+    cells = values if values.dtype.kind in "Mm" else values.astype(object)
     found = (pd.Series(cells) if cells.ndim == 1 else pd.DataFrame(cells)).infer_objects()
     return None if is_numeric(found) else found
 
 
 def as_table(table: Any) -> Any:
-    """Returns one table as a DataFrame, a sparse matrix or an array of numbers."""
-    table = as_pandas(table)
+    """Returns one table as a DataFrame, a `NamedMatrix`, a sparse matrix or an array of numbers."""
+    if isinstance(table := as_named(table), NamedMatrix):
+        return table
     table = table if (mixed := _mixed(table)) is None else mixed
     if isinstance(table, pd.Series) and not is_numeric(table):
         return table.to_frame()
@@ -78,9 +80,9 @@ def values_of(name: str, values: Any) -> Any:
         return Frames(frames, lengths.astype(np.int32))
     values = values if (mixed := _mixed(values)) is None else mixed
     if isinstance(values, pd.Series | pd.Index | pd.Categorical) and not is_numeric(values):
-        return pd.DataFrame({name: values})
+        values = pd.DataFrame({name: values})
     if isinstance(values, pd.DataFrame) and values.size:
-        return values
+        return with_decimal_marks(values)
     array = check_array(
         values, "csr", ensure_all_finite="allow-nan", allow_nd=True, ensure_2d=False, input_name=name
     )

@@ -3,11 +3,6 @@
 import fnmatch
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any
-
-import pandas as pd
-
-from fit_jax.data.faults import listed
 
 
 def key(name: str) -> str:
@@ -66,14 +61,3 @@ def _group(names: Sequence[str], patterns: Sequence[str], taken: Collection[str]
         else:
             return []
     return [name for name in columns if name not in dropped]
-
-
-def places_of(wanted: Sequence[str], names: Sequence[str], where: str) -> Any:
-    """Returns where `names` has each of the columns that a model was trained on."""
-    if list(wanted) == list(names):
-        return slice(None)
-    if not (index := pd.Index(names)).is_unique or len(set(wanted)) < len(wanted):
-        raise ValueError(f"{where} has other var_names than training had, and some repeat. Make them unique.")
-    if lacking := [name for name in wanted if name not in index]:
-        raise ValueError(f"{where} lacks the var_names {listed(lacking)}, which the model was trained on.")
-    return index.get_indexer(pd.Index(wanted))

@@ -1,7 +1,7 @@
 """Finds the rows that belong together, so that no split or fold puts them on two sides."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import jax
@@ -10,7 +10,10 @@ import pandas as pd
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from fit_jax.data.forms import NamedMatrix, numbers_of, taken
+from fit_jax.data.cells.base import distinct_texts
+from fit_jax.data.cells.inference import id_columns
+from fit_jax.data.cells.pictures import by_contents
+from fit_jax.data.forms import NamedMatrix, as_named, numbers_of, taken
 from fit_jax.frames import Frames
 from sweep_jax.blocks import per_row
 
@@ -19,14 +22,44 @@ _NATURAL = 0.25  # Repeats are natural if chance would give a row this many twin
 _LONG_TEXT = 20  # characters
 
 
-def together(inputs: Iterable[Any], groups: np.ndarray | None = None) -> np.ndarray | None:
-    """Returns `groups`, numbered from 0 and merged so that identical rows share one.
+def repeated_id(table: pd.DataFrame, declared: Collection[str] = ()) -> pd.Series | None:
+    """Returns the first column of ids in which some repeat, unless a kind is `declared` for it."""
+    columns = table.loc[:, ~table.columns.duplicated()]
+    if isinstance(table.index.name, str) and table.index.name not in columns:
+        columns = columns.reset_index()
+    found = (columns[name] for name in id_columns(columns) if name not in declared)
+    return next((cells for cells in found if cells.dropna().duplicated().any()), None)
 
-    `inputs` holds each modality's values before they are encoded. Without copies, or where the features take
-    so few values that repeats are natural, `groups` is returned as it is.
+
+def id_numbers(ids: pd.Series) -> tuple[np.ndarray, list[str]]:
+    """Returns a number from 0 for each id, and their names. A row without one is a group of its own."""
+    numbers, names = distinct_texts(ids)
+    return np.where(numbers < 0, len(names) - 1 + np.cumsum(numbers < 0), numbers), names.tolist()
+
+
+def together(
+    inputs: Iterable[Any], groups: np.ndarray | None = None, kinds: Mapping[str, str] = {}
+) -> np.ndarray | None:
+    """Returns a number from 0 for each row, which the rows that belong together share, or None if none do.
+
+    Those are the rows of one of the `groups`, or else of one repeated id, and identical rows, unless the
+    features take so few values that repeats are natural. `inputs` holds each modality's values before they
+    are encoded. The columns that `kinds` declares otherwise are no ids.
     """
-    inputs = [each.values if isinstance(each, NamedMatrix) else each for each in inputs]
-    digests = pd.DataFrame({place: _digests(each) for place, each in enumerate(inputs)})
+    features, declared = [], [name for name, kind in kinds.items() if kind != "id"]
+    for values in map(as_named, inputs):
+        values = values.to_frame() if isinstance(values, pd.Series) else values
+        if isinstance(values, pd.DataFrame):
+            if groups is None and (ids := repeated_id(values, declared)) is not None:
+                groups = id_numbers(ids)[0]
+            unused = [name for name in id_columns(values) if name not in declared]
+            values = by_contents(values.drop(columns=unused) if len(unused) < values.shape[1] else values)
+        features.append(values.values if isinstance(values, NamedMatrix) else values)
+    return _with_copies(features, groups)
+
+
+def _with_copies(inputs: list[Any], groups: np.ndarray | None) -> np.ndarray | None:
+    digests = pd.DataFrame({place: row_digests(each) for place, each in enumerate(inputs)})
     copies = pd.factorize(pd.util.hash_pandas_object(digests, index=False))[0]
     _, first, sizes = np.unique(copies, return_index=True, return_counts=True)
     if len(first) == (rows := len(copies)) or len(first) < 2 * np.sqrt(rows):
@@ -38,35 +71,32 @@ def together(inputs: Iterable[Any], groups: np.ndarray | None = None) -> np.ndar
     copies = np.where(sizes[copies] > rows / 5, len(first) + np.arange(rows), copies)
     if groups is None:
         return pd.factorize(copies)[0].astype(np.int32)
-    links = sparse.coo_array(
-        (np.ones(rows), (groups, groups.max() + 1 + copies)), (groups.max() + 1 + 2 * rows,) * 2
-    )
+    size = groups.max() + 1
+    links = sparse.coo_array((np.ones(rows), (groups, size + copies)), (size + 2 * rows,) * 2)
     merged = pd.factorize(connected_components(links, directed=False)[1][groups])[0].astype(np.int32)
     # Copies that chain nearly all groups into one would leave nothing to hold out.
     return merged if merged.max() + 1 >= min(len(np.unique(groups)), 5) else groups
 
 
-def _digests(values: Any) -> np.ndarray:
+def row_digests(values: Any) -> np.ndarray:
     """Returns a number for each row, which identical rows share."""
-    if isinstance(values, pd.DataFrame | pd.Series):
+    if isinstance(values, pd.DataFrame):
         try:
             return pd.util.hash_pandas_object(values, index=False).to_numpy()
         except TypeError:  # Cells hold lists, which the encoding refuses by name.
             return np.arange(len(values))
 
     def digests(block: Any) -> np.ndarray:
-        rows = zip(*(part.reshape(len(part), -1) for part in jax.tree.leaves(block)), strict=True)
+        rows = zip(*(np.asarray(part).reshape(len(part), -1) for part in jax.tree.leaves(block)), strict=True)
         found = (hashlib.sha1(b"".join(part.tobytes() for part in row)).digest()[:8] for row in rows)
         return np.frombuffer(b"".join(found), np.uint64)
 
-    return per_row(
-        digests, jax.tree.map(np.asarray, values) if isinstance(values, Frames) else numbers_of("", values)
-    )
+    return per_row(digests, numbers_of("", values))
 
 
 def _chance_of_a_tie(values: Any) -> float:
     """Returns how often two rows would be identical if the columns were independent."""
-    if not isinstance(values, pd.DataFrame | pd.Series):
+    if not isinstance(values, pd.DataFrame):
         values = np.asarray(values.values if isinstance(values, Frames) else numbers_of("", values))
         values = values.reshape(len(values), -1)
         values = values[:, np.argsort(-(values != values[0]).sum(axis=0))[:_SAMPLE_COLUMNS]]

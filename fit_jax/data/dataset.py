@@ -22,34 +22,37 @@ class Input(NamedTuple):
     """An entry for each row, and its kind from `KINDS`.
 
     `layout` says where new tables have this input. Once it is encoded, `present` marks the rows that have it.
-    `declared` holds the kinds of a table's columns that are not to be inferred.
+    `column_kinds` holds the kinds of a table's columns that are not plain numbers.
     """
 
     values: Any
     kind: str
     layout: Mapping[str, Any] = {}
     present: np.ndarray | None = None
-    declared: Mapping[str, str] = {}
+    column_kinds: Mapping[str, str] = {}
 
 
 def inputs_of(
     values: Mapping[str, Any], declared: Mapping[str, str], kind_of_3d: str, layouts: Mapping[str, Any] = {}
 ) -> dict[str, Input]:
-    """Returns the values as inputs of their kinds. See `kinds_of` for `declared` and `kind_of_3d`."""
+    """Returns the values as inputs of their kinds. See `with_kinds` for `declared` and `kind_of_3d`."""
     import pandas as pd
 
-    from fit_jax.data.kinds import declared_columns, kinds_of
+    from fit_jax.data.kinds import check_declared, with_kinds
 
     values = dict(values)
     if not all(isinstance(key, str) for key in declared):  # These count the columns of the whole array.
         for name, x in values.items():
             if isinstance(x, np.ndarray) and (positions := layouts.get(name, {}).get("positions")):
                 values[name] = pd.DataFrame(x, columns=positions)
-    kinds = kinds_of(values, declared, kind_of_3d)
-    return {
-        name: Input(x, kinds[name], layouts.get(name, {}), declared=declared_columns(name, x, declared))
-        for name, x in values.items()
-    }
+    check_declared(values, declared)
+    inputs = {}
+    for name in values:
+        x, kind, columns = with_kinds(name, values[name], declared, kind_of_3d)
+        if (layout := layouts.get(name, {})).get("columns"):  # New rows need no ids.
+            layout = {**layout, "columns": [each for each in layout["columns"] if columns.get(each) != "id"]}
+        inputs[name] = Input(x, kind, layout, column_kinds=columns)
+    return inputs
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,12 +132,13 @@ class Dataset:
 
     def fit_encoding(self, name: str) -> Encoding:
         """Returns the encoding of one input, fitted on the training rows alone."""
-        from fit_jax.data.kinds import KINDS
-        from fit_jax.data.kinds.table import MixedColumns
+        from fit_jax.data.kinds import KINDS, Image, MixedColumns
 
         each, train = self.inputs[name], self.split.train
         if each.kind == "table":
-            encoding: Encoding = MixedColumns.fit(name, each.values, train, each.declared)
+            encoding: Encoding = MixedColumns.fit(name, each.values, train, each.column_kinds)
+        elif each.kind == "image" and isinstance(each.layout.get("image"), int):
+            encoding = Image.fit(name, each.values, train, each.layout["image"])
         else:
             encoding = KINDS[each.kind].fit(name, each.values, train)
         if encoding.unseen:

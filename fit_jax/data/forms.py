@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from fit_jax.data.cells.numbers import is_real, number_block
+from fit_jax.data.cells.base import is_real
+from fit_jax.data.cells.numbers import number_block
 from fit_jax.data.faults import Faults
 from fit_jax.frames import Frames
 from sweep_jax.blocks import Lazy

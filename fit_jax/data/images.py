@@ -1,20 +1,38 @@
 """Decodes image files with Pillow, and brings the images to one shape."""
 
 import functools
+import io
 import warnings
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
-from typing import IO, NamedTuple, Self
+from collections.abc import Iterable, Sequence
+from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageOps
 
+from fit_jax.npz import DAMAGE
 from sweep_jax import memory
 
 # EPS starts a program, and IPTC may hold it. Pillow knows the others but cannot decode them.
 _UNREAD = ("EPS", "IPTC", "BUFR", "GRIB", "HDF5", "MPEG", "WMF")
 _SMALL_PIXELS = 2**22
 _DECODING_BYTES = 12  # for each pixel, in three copies
+
+
+class ArchivedFile(str):
+    """The path of a file inside an archive, which carries the file's contents."""
+
+    contents: bytes
+
+    @classmethod
+    def of(cls, path: object, contents: bytes) -> "ArchivedFile":
+        packed = cls(path)
+        packed.contents = contents
+        return packed
+
+
+def open_file(path: object) -> io.BufferedIOBase:
+    return io.BytesIO(path.contents) if isinstance(path, ArchivedFile) else Path(str(path).strip()).open("rb")
 
 
 @functools.cache
@@ -24,53 +42,53 @@ def formats() -> list[str]:
     return [name for name in Image.ID if name not in _UNREAD]
 
 
+@functools.cache
+def _suffixes() -> tuple[str, ...]:
+    return (".mpo", *(suffix for suffix, name in Image.registered_extensions().items() if name in formats()))
+
+
+def is_image(name: str) -> bool:
+    return name.casefold().endswith(_suffixes())
+
+
 def is_deep(image: Image.Image) -> bool:
     """Returns whether the image is grey, with more than eight bits a pixel."""
     return image.mode.startswith(("I", "F"))
 
 
-def opened(file: str | IO[bytes], name: object) -> Image.Image:
-    """Returns the first page, upright. Its `info` says under "lost" what else the file held.
-
-    Pillow's errors pass through. `name` is what a message calls the file.
-    """
-    with warnings.catch_warnings(action="ignore"), Image.open(file, formats=formats()) as stored:
-        if (pixels := stored.width * stored.height) > _SMALL_PIXELS:
-            memory.require(_DECODING_BYTES * pixels, f"{name}, of {pixels:,} pixels,", "Scale it down.")
-        lost = ""
-        if getattr(stored, "is_animated", False) and stored.format != "MPO":  # A camera adds a preview.
-            lost = "several pages or frames, and only the first is read"
-        elif not is_deep(stored) and ";16" in str(getattr(stored, "tile", "")) and stored.format != "BMP":
-            lost = "16 bits a colour, and only the upper 8 are read"
-        image = ImageOps.exif_transpose(stored)
-    image.info["lost"] = lost
-    return image
-
-
-def warn_of_losses(losses: Mapping[str, Sequence[object]], cure: str) -> None:
-    """`losses` has the names of the files for each "lost" that `opened` gave."""
-    for lost, names in losses.items():
-        if lost:
-            warnings.warn(f"{len(names):,} images, such as {names[0]}, have {lost}. {cure}", stacklevel=2)
+def opened(path: object) -> Image.Image:
+    """Returns an image upright. Raises `ValueError` with the file's name if it cannot be read whole."""
+    try:
+        # Given a name, Pillow would map a TIFF into memory, and scramble one that has an orientation.
+        with warnings.catch_warnings(action="ignore"), open_file(path) as file:
+            stored = Image.open(file, formats=formats())  # type: ignore[arg-type]
+            if (pixels := stored.width * stored.height) > _SMALL_PIXELS:
+                memory.require(_DECODING_BYTES * pixels, f"{path}, of {pixels:,} pixels,", "Scale it down.")
+            # A camera adds a preview to its MPO files.
+            if not getattr(stored, "is_animated", False) or stored.format == "MPO":
+                return ImageOps.exif_transpose(stored)
+    except Image.DecompressionBombError as error:
+        raise ValueError(f"{path} has over 178 million pixels. Scale it down.") from error
+    except (FileNotFoundError, IsADirectoryError) as error:
+        raise ValueError(f"{path} is not a file. If these are only names, leave the column out.") from error
+    except (*DAMAGE, IndexError) as error:
+        raise ValueError(f"Cannot read {path} as an image. Check that the file is whole.") from error
+    raise ValueError(f"{path} has several pages or frames. Save one in each file, or give them as an array.")
 
 
-class Form(NamedTuple):
-    width: int
-    height: int
-    grey: bool
-
-    @classmethod
-    def of(cls, image: Image.Image) -> Self:
-        return cls(*image.size, is_deep(image) or image.mode in ("1", "L", "LA"))
-
-
-def usual_shape(forms: Iterable[Form], side: int) -> list[int]:
+def usual_shape(images: Iterable[Image.Image], side: int) -> list[int]:
     """Returns the commonest size, shrunk to a longer side of `side`, and in colour if any image is."""
-    counts = Counter(forms) or Counter([Form(side, side, True)])
-    width, height, _ = counts.most_common(1)[0][0]
+    forms = Counter((*image.size, is_deep(image) or image.mode in ("1", "L", "LA")) for image in images)
+    width, height, _ = max(forms, key=forms.__getitem__, default=(side, side, True))
     factor = min(1, side / max(width, height))
     shape = [max(1, round(length * factor)) for length in (height, width)]
-    return shape if all(form.grey for form in counts) else [*shape, 3]
+    return shape if all(grey for *_, grey in forms) else [*shape, 3]
+
+
+def eight_bits(image: Image.Image) -> Image.Image:
+    if is_deep(image):
+        return Image.fromarray((np.asarray(image).clip(0, 65535) / 257).round().astype(np.uint8))
+    return image
 
 
 def stretched(image: Image.Image, shape: Sequence[int]) -> np.ndarray:

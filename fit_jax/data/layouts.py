@@ -10,29 +10,18 @@ import pandas as pd
 
 from fit_jax.data.columns import chosen, matching
 from fit_jax.data.faults import Faults, listed
+from fit_jax.data.names import column_names, columns_at, with_columns
 from fit_jax.data.views import Views
 
-# For each input its `columns` by name, their `positions`, and the `numbers` that name them, where known.
+# For each input its `columns` by name and their `positions`, where known.
 Layouts = Mapping[str, Mapping[str, Any]]
 
 _SAVED_INDEX = re.compile(r"Unnamed: 0(\.\d+)*")
 
 
-def _names(table: Any) -> list[str]:
-    names = list(getattr(table, "columns", ()))
-    return names if all(isinstance(name, str) for name in names) else []
-
-
-def _numbers(table: Any) -> list[float]:
-    """Returns the columns' names if they are numbers, other than their positions."""
-    names = getattr(table, "columns", pd.Index([]))
-    numeric = names.dtype.kind in "iuf" and names.is_unique and not names.equals(pd.RangeIndex(len(names)))
-    return names.tolist() if numeric else []
-
-
 def saved_indexes(table: Any) -> list[str]:
     """Returns the columns in which `to_csv` saved an index, and warns that they are no features."""
-    if found := [name for name in _names(table) if _SAVED_INDEX.fullmatch(name)]:
+    if found := [name for name in column_names(table) if _SAVED_INDEX.fullmatch(name)]:
         warnings.warn(f"{listed(found)} is a saved index, so it is left out of the features.", stacklevel=3)
     return found
 
@@ -42,20 +31,18 @@ def _entries(group: Any) -> list[Any]:
 
 
 def _places(table: Any, groups: Mapping[str, Any]) -> dict[Any, int]:
-    """Returns the position that each name or number stands for. A number is a position if all can be."""
-    positions: dict[Any, int] = {place: place for place in range(table.shape[1])}
-    named = {number: place for place, number in enumerate(_numbers(table))}
-    given = [entry for group in groups.values() for entry in _entries(group) if not isinstance(entry, slice)]
-    if given and all(entry in named for entry in given):
-        if not all(entry in positions for entry in given):
-            return named
-        if any(named[entry] != entry for entry in given):
-            warnings.warn(
-                "modalities: the numbers are taken as positions from 0, but X also has columns of those "
-                "names. To choose by name, give X.rename(columns=str) and the names as text.",
-                stacklevel=4,
+    """Returns the position that each name or number stands for."""
+    places: dict[Any, int] = {place: place for place in range(table.shape[1])}
+    own = {name: place for place, name in enumerate(getattr(table, "columns", ()))}
+    numbers = [n for group in groups.values() for n in _entries(group) if not isinstance(n, slice | str)]
+    if numbers and all(number in own for number in numbers):
+        if all(number in places for number in numbers) and any(own[number] != number for number in numbers):
+            raise ValueError(
+                "modalities: the numbers may be positions from 0 or names of columns of X. Write names as "
+                "text, as in '7', or give X as an array."
             )
-    return {name: place for place, name in enumerate(_names(table))} | positions
+        places = own
+    return {name: place for place, name in enumerate(column_names(table))} | places
 
 
 def _positions(table: Any, entry: Any, places: Mapping[Any, int]) -> list[int]:
@@ -69,7 +56,7 @@ def _positions(table: Any, entry: Any, places: Mapping[Any, int]) -> list[int]:
         return list(range(table.shape[1])[entry])
     if entry in places and not isinstance(entry, bool | np.bool_):
         return [places[entry]]
-    return [places[name] for name in matching(_names(table), entry)] if isinstance(entry, str) else []
+    return [places[name] for name in matching(column_names(table), entry)] if isinstance(entry, str) else []
 
 
 def _spelled_out(table: Any, groups: Mapping[str, Any], places: Mapping[Any, int]) -> dict[str, Any]:
@@ -78,7 +65,7 @@ def _spelled_out(table: Any, groups: Mapping[str, Any], places: Mapping[Any, int
     def is_relative(entry: Any) -> bool:
         return isinstance(entry, str) and entry not in places and entry.startswith(("rest:", "not:"))
 
-    names, entries = _names(table), {name: _entries(group) for name, group in groups.items()}
+    names, entries = column_names(table), {name: _entries(group) for name, group in groups.items()}
     relative = [name for name, own in entries.items() if any(map(is_relative, own))]
     if not (names and relative):
         return dict(groups)
@@ -97,10 +84,10 @@ def layouts_of(data: Any, groups: Mapping[str, Any] | None) -> Layouts:
         if groups is not None:
             raise ValueError("Give X as a dictionary of modalities or a table with `modalities`, not both.")
         unused = {name: saved_indexes(values) for name, values in data.modalities.items()}
-        return {m: {"columns": [n for n in _names(data[m]) if n not in unused[m]]} for m in unused}
+        return {m: {"columns": [n for n in column_names(data[m]) if n not in unused[m]]} for m in unused}
     if not (groups is None or (isinstance(groups, Mapping) and groups)):
         raise ValueError(f"modalities must be a dictionary from names to columns, not {groups!r}.")
-    names, numbers, groups = _names(data), _numbers(data), groups or {"x": slice(None)}
+    names, groups = column_names(data), groups or {"x": slice(None)}
     places, faults, layouts = _places(data, groups), Faults(), {}
     for modality, group in _spelled_out(data, groups, places).items():
         at, entries = [], _entries(group)
@@ -108,13 +95,12 @@ def layouts_of(data: Any, groups: Mapping[str, Any] | None) -> Layouts:
             if not (found := _positions(data, entry, places)):
                 faults.append(f"modalities: X has no column {entry!r}, which '{modality}' names.")
             if len(found) > 1 and names:
-                indexes = saved_indexes(data.iloc[:0, found])
+                indexes = saved_indexes(pd.DataFrame(columns=[names[place] for place in found]))
                 found = [place for place in found if names[place] not in indexes]
             at += found
         if not entries:
             faults.append(f"modalities: '{modality}' has no column.")
-        layout = {"positions": at, "columns": [names[place] for place in at if names]}
-        layouts[str(modality)] = layout | ({"numbers": [numbers[place] for place in at]} if numbers else {})
+        layouts[str(modality)] = {"positions": at, "columns": [names[place] for place in at if names]}
     faults.refuse()
     return layouts
 
@@ -124,16 +110,10 @@ def selected(name: str, data: Any, layout: Mapping[str, Any]) -> Any:
     if isinstance(data, Views) and name not in data.modalities:
         raise ValueError(f"X lacks the modality '{name}'. If it is missing, give rows of NaN.")
     table = data[name] if isinstance(data, Views) else data
-    if layout.get("columns") and _names(table):
-        if lacking := [column for column in layout["columns"] if column not in table.columns]:
-            raise ValueError(f"X has no column {listed(lacking)}, which '{name}' was trained on.")
-        return table[layout["columns"]]
-    if isinstance(data, Views):
-        return table
-    if "numbers" in layout and set(layout["numbers"]) <= set(_numbers(table)):
-        return table[layout["numbers"]]
+    if isinstance(data, Views) or (layout.get("columns") and column_names(table)):
+        return with_columns(table, layout.get("columns", ()), f"'{name}'" if table is not data else "X")
     if "positions" not in layout:
         raise ValueError(f"Give X as a dictionary with the modality '{name}', as in training.")
-    if layout["positions"] == list(range(table.shape[1])):
-        return table  # A memory map is not copied.
-    return getattr(table, "iloc", table)[:, layout["positions"]]
+    if isinstance(table, pd.DataFrame) and layout["columns"] and all(map(str.isdecimal, layout["columns"])):
+        return with_columns(table, layout["columns"])
+    return columns_at(with_columns(table, ()), layout["positions"])

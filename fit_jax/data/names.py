@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fit_jax.data.cells.base import as_text
+from fit_jax.data.cells.base import as_text, is_real
 from fit_jax.data.faults import listed
 from fit_jax.data.forms import NamedMatrix, as_named, as_pandas, taken
 
@@ -20,14 +20,13 @@ def row_names(values: Any) -> pd.Index | None:
 def column_names(values: Any) -> list[str]:
     """Returns the names as text, or none if the columns are only counted."""
     names = values.columns if isinstance(values, pd.DataFrame | NamedMatrix) else pd.Index([])
-    return [] if names.equals(pd.RangeIndex(len(names))) else list(map(as_text, names))
+    counted = names.equals(pd.RangeIndex(len(names)))
+    return [] if counted else [name if isinstance(name, str) else as_text(name) for name in names]
 
 
 def _counted(index: pd.Index) -> pd.Index:
     """Returns an unnamed index as numbers if it might hold row numbers, which AnnData keeps as text."""
-    digits = (
-        index.inferred_type == "string" and index[0].isdecimal() and index.str.fullmatch(r"\d{1,9}").all()
-    )
+    digits = index.inferred_type == "string" and all(name.isdecimal() and len(name) < 10 for name in index)
     return index.astype(int) if digits else index
 
 
@@ -39,9 +38,7 @@ def only_counts(index: pd.Index) -> bool:
 def is_shuffled(index: pd.Index) -> bool:
     """Returns whether an index holds the numbers of the default one in another order."""
     numbers, default = _counted(index), pd.RangeIndex(len(index))
-    return (
-        numbers.dtype.kind in "iu" and not numbers.equals(default) and numbers.sort_values().equals(default)
-    )
+    return is_real(numbers.dtype) and not numbers.equals(default) and numbers.sort_values().equals(default)
 
 
 def by_position(first: pd.Index, second: pd.Index, names: str) -> bool:
@@ -71,7 +68,10 @@ def aligned(data: Any, name: str, values: Any) -> Any:
     if isinstance(values, list | tuple) and values and isinstance(values[0], pd.Series):
         return [aligned(data, name, each) for each in values]
     wanted, own = row_names(data), row_names(values := as_pandas(values))
-    if wanted is None or own is None or by_position(wanted, own, f"X and {name}"):
+    if wanted is None or own is None or wanted.equals(own):
+        return values
+    # Where the modalities came in different orders, a default index might follow any of them.
+    if by_position(wanted, own, f"X and {name}") and getattr(data, "rows_are_joined", False) is not True:
         return values
     if (wanted.dtype.kind in "iuf") != (own.dtype.kind in "iuf"):
         wanted, own = wanted.map(as_text), own.map(as_text)
@@ -109,6 +109,8 @@ def with_columns(table: Any, wanted: Sequence[str], where: str = "X") -> Any:
     If either side has no names, they are all the columns in their order.
     """
     names = column_names(table := as_named(table))
+    if not names and isinstance(table, pd.DataFrame) and set(wanted) <= set(map(str, table.columns)):
+        names = list(map(str, table.columns)) if len(wanted) else []
     if names and len(wanted):
         return columns_at(table, places_of(wanted, names, where))
     if names and is_shuffled(table.columns):

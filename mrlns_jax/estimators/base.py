@@ -14,11 +14,14 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from fit_jax.data import arrays
+from fit_jax.data.copies import together
 from fit_jax.data.dataset import Dataset, Input, inputs_of
+from fit_jax.data.forms import as_named
 from fit_jax.data.layouts import layouts_of
+from fit_jax.data.names import aligned, column_names, row_names
 from fit_jax.data.review import warn_of_suspects
 from fit_jax.data.splits import Split, validation_split
-from fit_jax.data.views import Views, aligned, as_views
+from fit_jax.data.views import as_views
 from fit_jax.estimator import Estimator, all_or_nothing
 from fit_jax.model import Trial
 from mrlns_jax import transcripts
@@ -53,8 +56,8 @@ SHARED_DOC = """A modality is one source of information about each sample, such 
             given as names, patterns such as `"gene_*"`, positions or a slice.
         kinds: A dictionary that overrides the inferred kind of a modality or a column. A modality is a
             `vector`, `sequence`, `image` or `table`. A column is a `number`, `boolean`, `category`, `date`,
-            `date:FORMAT`, `text`, `text:ENCODER` or `image`. If a modality is given a column's kind, all of
-            its columns get that kind.
+            `date:FORMAT`, `text`, `text:ENCODER`, `image` or `id`, which is left out. If a modality is given
+            a column's kind, all of its columns get that kind.
         backbone: The network that the paper's methods train: `mlp` (the default), `dmd`, `misa` or your own
             `Backbone`. `dmd` and `misa` read an N×T×D array as N sequences of T steps.
         network: Your own encoder, which the `mlp` backbone reads its features from. It is a Flax Linen or NNX
@@ -91,9 +94,23 @@ SHARED_DOC = """A modality is one source of information about each sample, such 
 
 def paired(X: Any, **per_row: Any) -> tuple[Any, ...]:
     """Joins X by index if it is several DataFrames, and puts each per-row argument in the same order."""
-    if (views := as_views(X)) is None:
-        return X, *per_row.values()
-    return views, *(aligned(views, name, values) for name, values in per_row.items())
+    X = as_named(X) if (views := as_views(X)) is None else views
+    return X, *(aligned(X, name, values) for name, values in per_row.items())
+
+
+def _as_values(name: str, labels: Any) -> np.ndarray:
+    """Returns a regressor's labels as floats."""
+    if (kind := np.asarray(labels).dtype.kind) in "mM":
+        unit = (
+            "a duration, such as y.dt.total_seconds()"
+            if kind == "m"
+            else "a date, such as the days since one"
+        )
+        raise ValueError(f"{name} must be numbers, so that predictions have a unit. Give those of {unit}.")
+    try:
+        return np.asarray(labels).astype(float) if kind in "OUS" else np.asarray(labels)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must be numbers ({error}). For classes, use MRLNSClassifier.") from error
 
 
 def _batch_size(rows: int) -> int:
@@ -177,7 +194,8 @@ class MRLNSEstimator(Estimator):
             X: The training data: a dictionary or list of modalities, a `Views`, or one table.
             y: The label of each row.
             groups: The group of each row, such as its patient or speaker. The rows of one group always stay
-                on the same side of a validation split or fold.
+                on the same side of a validation split or fold. So do identical rows, and without `groups`
+                those that share an id.
             X_val: Validation rows in the same form as X, to use instead of holding out a part of X. They
                 choose a network's best epoch and a control's hyperparameters. For `mrlns_plus`, they help to
                 fit the weights that combine its base models.
@@ -191,6 +209,10 @@ class MRLNSEstimator(Estimator):
             FloatingPointError: If training diverges.
         """
         self._fit_best(*self._prepared(X, y, groups, X_val, y_val, sample_weight))
+        if (classes := getattr(self, "classes_", np.array([]))).dtype.kind in "mM":  # JSON has no such type.
+            self._fitted = replace(
+                self._fitted, notes={**self._fitted.notes, "class type": str(classes.dtype)}
+            )
         self.best_epoch_ = next((result.best_epoch for result in self._fitted.results), 0)
         return self
 
@@ -217,7 +239,7 @@ class MRLNSEstimator(Estimator):
         table = {"prediction": self.predict(X)}
         for kind, values in zip(("part", "conflict"), model.explain(self._fitted.weights, data), strict=True):
             table |= {f"{name}_{kind}": column for name, column in zip(data.inputs, values.T, strict=True)}
-        return pd.DataFrame(table, index=X.index if isinstance(X, pd.DataFrame | Views) else None)
+        return pd.DataFrame(table, index=row_names(X))
 
     def transform(self, X: Any) -> np.ndarray:
         """Returns the codes (the learned features) of every modality, side by side.
@@ -354,7 +376,7 @@ class MRLNSEstimator(Estimator):
         if isinstance(estimator.class_weight, tuple):
             estimator.class_weight = dict(estimator.class_weight)
         if target.names:
-            estimator.classes_ = np.array(target.names)
+            estimator.classes_ = np.array(target.names, estimator._fitted.notes.get("class type"))
         return estimator
 
     @property
@@ -377,7 +399,7 @@ class MRLNSEstimator(Estimator):
         data = self._dataset(X, y, groups, weights, changed)
         counted = np.arange(len(data)) if data.weights is None else np.flatnonzero(data.weights)
         strata, share = self._strata(data.labels)[counted], self.validation_fraction if holds_out else 0
-        split = validation_split(strata, share, seed, None if groups is None else data.groups[counted])
+        split = validation_split(strata, share, seed, None if data.groups is None else data.groups[counted])
         data = replace(data, split=Split(*(counted[rows] for rows in split)))
         own_backbone = self.backbone if isinstance(self.backbone, Backbone) else None
         if own_backbone and self._method in METHODS:
@@ -400,7 +422,9 @@ class MRLNSEstimator(Estimator):
 
     def _dataset(self, X: Any, y: Any, groups: Any, weights: Any, changed: Mapping[str, Any]) -> Dataset:
         arrays.refuse_missing("y", y)
-        y = validate_data(self, y=y, y_numeric=isinstance(self, RegressorMixin))
+        y = validate_data(self, y=y)
+        y = y.astype(f"{y.dtype.kind}8[ns]") if y.dtype.kind in "mM" else y  # These are saved as integers.
+        y = validate_data(self, y=_as_values("y", y)) if isinstance(self, RegressorMixin) else y
         X = self._table(X, reset=True)
         layouts, grids = layouts_of(X, self.modalities), grid_kind(self._method, changed)
         if grids == "sequence" or getattr(self.backbone, "needs_three", False):
@@ -408,6 +432,7 @@ class MRLNSEstimator(Estimator):
         inputs = inputs_of(arrays.modalities_of(X, layouts), self.kinds or {}, grids, layouts)
         check_consistent_length(np.arange(X.shape[0]), y)
         groups = None if groups is None else arrays.numbered("groups", groups, y)
+        groups = together([each.values for each in inputs.values()], groups, self.kinds or {})
         return Dataset(inputs, labels=y, groups=groups, weights=self._weights(y, weights))
 
     def _weights(self, y: np.ndarray, given: Any) -> np.ndarray | None:
@@ -480,7 +505,7 @@ class MRLNSEstimator(Estimator):
                 self.__dict__.pop(name, None)
             return views
         table = arrays.as_table(X)
-        by_name = not reset and hasattr(self, "feature_names_in_") and hasattr(table, "columns")
+        by_name = not reset and column_names(table)
         with warnings.catch_warnings():
             if not (reset or hasattr(self, "n_features_in_")):
                 warnings.simplefilter("ignore")  # It was not fitted on a table, so it knows no names.

@@ -8,7 +8,8 @@ from sklearn.base import is_classifier, is_regressor
 from sklearn.utils import column_or_1d
 
 from fit_jax.data import arrays
-from fit_jax.data.views import aligned, as_views
+from fit_jax.data.names import aligned
+from fit_jax.data.views import as_views
 from fit_jax.metric import Metric
 from mrlns_jax.audit import views
 from mrlns_jax.estimators.base import MRLNSEstimator

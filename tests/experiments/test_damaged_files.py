@@ -19,14 +19,14 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 from PIL import Image
 
-from experiments.harness.errors import UserError
+from experiments.harness.errors import UserError, as_user_error
 from experiments.readers import csd
 from experiments.readers.clips import Request
 from experiments.readers.idx import read_idx
-from experiments.readers.images import decoded
 from experiments.readers.npz import read_npz
 from experiments.readers.paths import members
 from experiments.readers.pickles import read_pickle
+from fit_jax.data.images import ArchivedFile, opened
 
 PIXELS = np.random.default_rng(0).integers(256, size=(6, 5, 3), dtype=np.uint8)
 IDX = struct.pack(">4B3I", 0, 0, 8, 3, *PIXELS.shape) + PIXELS.tobytes()
@@ -78,7 +78,8 @@ def hdf5(path):
 
 
 def image(path):
-    return np.asarray(decoded(path, path.read_bytes()))
+    with as_user_error():
+        return np.asarray(opened(ArchivedFile.of(path, path.read_bytes())))
 
 
 def archive(path):
@@ -219,5 +220,8 @@ def test_a_binary_names_a_file_that_is_cut_short_in_one_line(name, command, shel
     path.parent.mkdir(exist_ok=True)
     path.write_bytes(FILES[name][0][: len(FILES[name][0]) // 2])
     Path("d-labels-idx1-ubyte").write_bytes(idx_bytes(np.zeros(6)))
+    for row in range(40 * (name == "d.png")):  # The pixels are read once the labels are found sound.
+        Path(f"{row % 2}").mkdir(exist_ok=True)
+        Image.fromarray(PIXELS + np.uint8(row)).save(f"{row % 2}/{row}.png")
     shell.refused(command, "Cannot read", name)
     assert not Path("run").exists()

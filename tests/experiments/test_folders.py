@@ -12,6 +12,7 @@ from scipy import sparse
 from experiments.harness.errors import UserError
 from experiments.readers import labelled
 from experiments.readers.own_data import open_data
+from fit_jax.data.cells import pictures
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 RAMP = np.arange(1024).reshape(32, 32)
@@ -28,8 +29,10 @@ def save(name, pixels=GREY, *arguments, **options):
     Image.fromarray(pixels).save(name, *arguments, **options)
 
 
-def pixels(data="d", layout=None, **wanted):
-    return open_data(data, "", [], 32, **wanted).features("inputs", "image", layout)
+def pixels(data="d", bits=None):
+    paths = open_data(data, "", [], 32).features("inputs", "image").values.image
+    shape, usual = pictures.usual_form(paths, 32)
+    return pictures.pixels(paths, shape, bits or usual)
 
 
 def test_a_linked_class_folder_is_read_and_none_is_read_twice():
@@ -47,7 +50,7 @@ def test_whatever_pillow_decodes_is_read_and_the_rest_is_counted():
     for name in ("d/README", "d/a/7.heic", "d/a/8.heic", "d/a/9.eps", "d/.DS_Store"):
         Path(name).write_text("%!PS-Adobe-3.0")
     with pytest.warns(UserWarning, match=r"4 files in d are not read.*2 \.heic"):
-        found = pixels().values
+        found = pixels()
     np.testing.assert_allclose(found, [GREY.astype(int)] * 6, atol=4)
 
 
@@ -62,23 +65,25 @@ def test_whatever_pillow_decodes_is_read_and_the_rest_is_counted():
 )
 def test_every_grey_level_of_a_deep_image_survives(name, levels):
     save(f"d/a/{name}", levels)
-    _, values, layout = pixels()
-    assert values[0].tolist() == levels.tolist()
-    save(f"new/{name}", 64 * RAMP.astype("u2"))
-    assert pixels("new", layout).values[0].tolist() == (64 * RAMP).tolist()
-    released = np.round(levels.clip(0) / 257).tolist()
-    assert pixels(layout={"image": [32, 32]}).values[0].tolist() == released
+    assert pixels()[0].tolist() == levels.tolist()
 
 
-def test_images_that_fill_sixteen_bits_become_bytes():
+def test_images_of_eight_and_sixteen_bits_are_equally_bright_or_refused():
     save("d/a/1.png", 257 * GREY.astype("u2"))
-    np.testing.assert_array_equal(pixels().values[0], GREY, strict=True)
+    save("d/a/2.png")
+    np.testing.assert_array_equal(pixels(), [257.0 * GREY] * 2)
+    np.testing.assert_array_equal(
+        pixels(shutil.make_archive("d", "zip", "d"), bits=8), [GREY] * 2, strict=True
+    )
+    save("d/a/1.png", RAMP.astype("u2"))
+    with pytest.raises(ValueError, match=r"1\.png use only a part of 16 bits"):
+        pixels()
 
 
-def test_further_pages_are_named():
+def test_a_stack_of_pages_is_refused():
     save("d/a/stack.tif", save_all=True, append_images=[Image.new("L", (32, 32))])
-    with pytest.warns(UserWarning, match=r"stack\.tif, have several pages"):
-        assert pixels().values[0].tolist() == GREY.tolist()
+    with pytest.raises(ValueError, match=r"stack\.tif has several pages"):
+        pixels()
 
 
 @pytest.mark.parametrize("packed", [False, True])
@@ -89,7 +94,7 @@ def test_tables_beside_figures_are_tables(figures, packed):
     Path("d/labels.csv").write_text("id,label\nw,a\nx,b\n")
     Path("d/sound.csv").write_text("id,pitch\nx,1\nw,2\n")
     source = open_data(shutil.make_archive("d", "zip", "d") if packed else "d", "", ["label"], 32)
-    assert source.features("modalities", "sound").values.tolist() == [[2], [1]]
+    assert source.features("modalities", "sound").values.pitch.tolist() == [2, 1]
 
 
 def test_images_beside_a_table_are_images_unless_its_columns_are_asked_for():
@@ -98,10 +103,10 @@ def test_images_beside_a_table_are_images_unless_its_columns_are_asked_for():
     Path("d/list.csv").write_text("file,kind\nb/1.png,x\n")
     with pytest.warns(UserWarning, match=r"list\.csv"):
         assert open_data("d", "", ["label"], 32).ids().tolist() == ["a/1.png", "b/1.png"]
-    assert open_data("d", "", ["kind"], 32).features("inputs", "file").values.shape == (1, 32, 32)
+    assert open_data("d", "", ["kind"], 32).features("inputs", "file").values.file.tolist() == ["d/b/1.png"]
     Path("d/a/list.csv").write_text("note\nx\n")
     with pytest.warns(UserWarning, match=r"list\.csv"):
-        assert open_data("d/a", "", [], 32, inputs={"image": {"image": [8, 8]}}).ids().tolist() == ["1.png"]
+        assert open_data("d/a", "", [], 32, inputs={"image": {"image": 8}}).ids().tolist() == ["1.png"]
 
 
 def test_a_folder_joins_tables_of_any_format_but_no_stray_copy():
@@ -113,7 +118,7 @@ def test_a_folder_joins_tables_of_any_format_but_no_stray_copy():
     with pytest.warns(UserWarning, match=r"not read: sound\.parquet"):
         assert open_data("d", "", ["label"], 32).defaults["modalities"] == ["sight"]
     asked = open_data("d", "", ["label"], 32, inputs={"sound": None})
-    assert asked.features("modalities", "sound").values.tolist() == [[2]]
+    assert asked.features("modalities", "sound").values.pitch.tolist() == [2]
 
 
 @pytest.mark.parametrize("form", ["csr", "csc", "coo", "bsr", "dia"])
@@ -153,21 +158,17 @@ def test_faults_of_array_files_are_named():
         read("x.npz,label.npy")
 
 
-def test_classes_that_differ_in_letter_case_are_merged_with_a_warning_or_kept_apart():
-    letters = np.array(["a", "A", "b", "B"])
-    with pytest.warns(UserWarning, match="'a' and 'A'; 'b' and 'B'.*--match_case"):
-        assert labelled.classes("group", "folder", letters)[1] == ["a", "b"]
-    assert labelled.classes("group", "folder", letters, match_case=True)[1] == ["A", "B", "a", "b"]
-
-
-@pytest.mark.parametrize("kind", [int, str])
-def test_ages_as_a_label_are_classes_with_a_warning_unless_the_task_is_given(kind):
-    ages = np.tile(np.arange(18, 80), 3).astype(kind)
-    with pytest.warns(UserWarning, match="62 whole numbers from 18 to 79.*--task=regression"):
-        assert labelled.labels("age", ages, "auto")[1]
+def test_whole_numbers_that_may_be_values_or_classes_need_a_task():
+    ages = np.tile(np.arange(18, 80), 3)
+    for labels in (ages, 1.0 + ages % 5):
+        with pytest.raises(
+            UserError, match=r"whole numbers from.*--task=regression or --task=classification"
+        ):
+            labelled.labels("age", labels, "auto")
     assert labelled.labels("age", ages, "classification")[1]
     assert labelled.labels("age", ages, "regression")[0][:2].tolist() == [18, 19]
-    assert labelled.labels("digit", np.tile(np.arange(10), 3).astype(kind), "auto")[1]
+    found = [labelled.labels("y", labels, "auto")[1] for labels in (ages % 10, ages % 2.0, 1.0 * ages)]
+    assert found == [True, True, False]
 
 
 def test_mrlns_does_not_take_the_classes_of_a_folder_as_groups(shell):

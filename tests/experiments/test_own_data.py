@@ -10,8 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from experiments.harness.errors import UserError
+from experiments.harness.errors import UserError, as_user_error
 from experiments.readers.own_data import open_data
+from fit_jax.data.forms import numbers_of
 from mrlns_jax import MRLNSClassifier
 from nested_vae_jax import NestedVAE
 
@@ -30,7 +31,10 @@ TABLE = pd.DataFrame(np.eye(3)[CLASS] + RNG.normal(0, 0.1, (90, 3)), columns=["a
 def read(folder, text, name="a"):
     (folder / "t.csv").write_bytes(text.encode())
     source = open_data(str(folder / "t.csv"), "", ["label"], 32)
-    values = [source.features("modalities", group).values.tolist() for group in (name, "b")]
+    features = [source.features("modalities", group) for group in (name, "b")]
+    source.check()
+    with as_user_error():
+        values = [numbers_of(each.name, each.values).tolist() for each in features]
     return source.ids().tolist(), *values, source.labels("label", "label").tolist()
 
 
@@ -63,13 +67,13 @@ def test_ways_to_name_a_group_of_columns(group, tmp_path):
     ("text", "message"),
     [
         ("Title\n\n" + CLEAN.replace("dog", " "), "t.csv, row 5, column 'label': '' is missing"),
-        (CLEAN.replace("3e-2", "3%"), "row 3, column 'a_2': '3%' is not a plain number"),
-        (CLEAN.replace("1000.25", '"1,000"'), "row 2, column 'b1': '1,000' is not a plain number"),
-        ("id;a_1;b1;label\n1;0,5;1.250;x\n", "row 2, column 'b1': '1.250' is not a plain number"),
+        (CLEAN.replace("3e-2", "3%"), "column 'a_2' has '3%' in row 3, where others have no unit"),
+        (CLEAN.replace("1000.25", '"1,001"'), "column 'b1' has '1,001' in row 2, whose mark"),
+        ("id;a_1;b1;label\n1;0,5;1.250;x\n", "column 'b1' has '1.250' in row 2, whose mark"),
         (CLEAN + "011,1,2\n", "row 4 has 3 columns"),
         (CLEAN + "011,1,5,2,3,dog\n", "row 4 has 6 columns"),
         (CLEAN.replace("a_2", "A_1"), "2 columns named"),
-        (CLEAN.partition("\n")[2], "row 1: these are numbers"),
+        (CLEAN.partition("\n")[2], "begins with numbers"),
         ("", "no rows"),
     ],
 )

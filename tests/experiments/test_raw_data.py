@@ -67,11 +67,21 @@ def test_one_message_names_every_fault(shell):
     table = (
         pd.DataFrame(RNG.normal(size=(9, 3)), columns=["a_1", "a_2", "b_1"]).astype(object).assign(label="x")
     )
-    table.loc[1, "a_1"], table.loc[2, "a_2"], table.loc[3, "b_1"], table.loc[4, "label"] = "3%", "?!", "-", ""
+    table.loc[1, "a_1"], table.loc[2, "a_2"], table.loc[3, "b_1"], table.loc[4, "label"] = (
+        "3%",
+        "?!",
+        "<1",
+        "",
+    )
     Path("t.csv").write_text(table.to_csv(index=False) + "1,2\n")
     shell.refused(
         f"{MRLNS} --data=t.csv --modalities=a,b,c",
-        *("row 3, column 'a_1'", "row 4, column 'a_2'", "row 5, column 'b_1'", "row 6, column 'label'"),
+        *(
+            "'a_1' has '3%' in row 3",
+            "'a_2' has '?!' in row 4",
+            "'b_1' has '<1' in row 5",
+            "row 6, column 'label'",
+        ),
         *("row 11 has 2 columns", "no columns 'c'"),
     )
     assert shell.err.count("row 11 has 2 columns") == 1
@@ -94,9 +104,12 @@ def test_the_report_shows_an_odd_column_in_a_group_and_warns_of_it(shell):
     table = pd.DataFrame(RNG.normal(size=(120, 200))).add_prefix("text_")
     table.assign(text_label=CLASS, text_row=np.arange(120), label=CLASS).to_csv("t.csv", index=False)
     shell(f"{MRLNS} --data=t.csv --modalities=text")
-    assert kinds_in_the_summary() == {("text", "number"): "text_0 … text_199, text_label, text_row"}
+    assert kinds_in_the_summary() == {
+        ("text", "number"): "text_0 … text_199, text_label",
+        ("text", "id"): "text_row",
+    }
     assert "gives the label away: 'text_label'" in shell.err
-    assert "look like ids: 'text_row'" in shell.err
+    assert "left out as ids: 'text_row'" in shell.err
 
 
 def test_predicting_without_one_modalitys_file_takes_it_as_missing(shell):

@@ -16,8 +16,11 @@ import pytest
 from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
-from experiments.harness.errors import UserError
+from experiments.harness.errors import UserError, as_user_error
+from experiments.readers.gathered import as_inputs, gathered
 from experiments.readers.own_data import open_data
+from fit_jax.data.cells import registry
+from fit_jax.data.cells.base import distinct_texts
 from sweep_jax import memory
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -62,10 +65,30 @@ def opened(text, /, labels=("label",), **wanted):
 
 
 def values(source, name):
-    found = source.features("modalities", name).values
-    if isinstance(found, pd.DataFrame):
-        return found.astype(object).where(found.notna(), None).to_dict("list")
-    return found.tolist()
+    """Returns the cells as their kinds read them: rows if all are numbers, and otherwise columns."""
+    features = source.features("modalities", name)
+    source.check()
+    kinds = [f"{column}={kind}" for column, kind in source.wanted.kinds.items()]
+    (typed,) = as_inputs([features], kinds, "vector").values()
+    found = {}
+    for column, cells in typed.values.items():
+        kind = typed.column_kinds.get(column, "number")
+        with as_user_error(f"column '{column}' "):
+            if kind.startswith(("number", "boolean")):
+                numbers = registry.restored(
+                    registry.fitted(cells.dropna(), kind) if cells.count() else {"kind": kind}
+                )
+                cells = pd.Series(numbers.encode(cells)[:, 0])
+            else:
+                cells = by_text(cells)
+        found[column] = cells.astype(object).where(cells.notna(), None).tolist()
+    numbers = all(kind.startswith("number") for kind in typed.column_kinds.values())
+    return [list(row) for row in zip(*found.values(), strict=True)] if numbers else found
+
+
+def by_text(cells):
+    places, texts = distinct_texts(cells)
+    return texts.str.removesuffix(" 00:00:00").reindex(places)
 
 
 def columns(source, name):
@@ -97,7 +120,7 @@ def test_every_format_gives_the_same_cells(name, storage):
 )
 def test_numbers_are_read_to_the_last_bit(numbers, spelling):
     source = opened("a,label\n" + "".join(f"{spelling % number},x\n" for number in numbers))
-    assert source.features("modalities", "a").values.tobytes() == np.array(numbers).tobytes()
+    assert np.array(values(source, "a")).tobytes() == np.array(numbers).tobytes()
 
 
 @reuses_its_folder
@@ -135,8 +158,10 @@ def test_another_encoding_is_named_as_the_cause_and_read_when_it_is_given(encodi
         ('a,tags,label\n2.125,"1,2",p\n0.5,3,q\n', [2.125, 0.5]),
         ("a;tags;label\n2.125;1,2;p\n0.5;3;q\n", [2.125, 0.5]),
         ("a;b;label\n2,125;1,2;p\n3,000;3;q\n", [2.125, 3]),
-        ("a;b;label\n2.125;1,2;p\n3.000;3;q\n", "'2.125' is not a plain number"),
-        ('a,label\n"2,125",p\n0.5,q\n', "'2,125' is not a plain number"),
+        ("a;b;label\n2.125;1,2;p\n3.000;3;q\n", "'2.125' in row 2.*number:point"),
+        ('a,label\n"2,125",p\n0.5,q\n', [2125, 0.5]),
+        ('a,b,label\n"2,125",0.5,p\n', "'2,125' in row 2.*number:point"),
+        ('a,b,tags,label\n1.250,0.5,"1,2",p\n', "'1.250' in row 2.*number:point"),
     ],
 )
 def test_a_columns_own_decimal_mark_comes_before_that_of_the_others(text, expected):
@@ -145,32 +170,6 @@ def test_a_columns_own_decimal_mark_comes_before_that_of_the_others(text, expect
             values(opened(text), "a")
     else:
         assert np.ravel(values(opened(text), "a")).tolist() == expected
-
-
-@pytest.mark.parametrize("cells", ["2.125,3", '"2,125",0.5'])
-def test_a_decimal_mark_that_another_column_casts_doubt_on_is_named(cells):
-    with pytest.warns(UserWarning, match=r"2.125 in column 'a'.*read as a decimal"):
-        assert values(opened(f'a,b,tags,label\n{cells},"1,2",p\n'), "a") == [[2.125]]
-
-
-@pytest.mark.parametrize(
-    "cells",
-    [
-        "1.5 2 oops",
-        "1 1_000 3",
-        "1 inf 3",
-        "3% 4% 5%",
-        "$5 $6 $7",
-        "1.234,5 2.345,5 7,5",
-        "1 2 3 - - - -",
-        "<5 7",
-    ],
-)
-def test_a_column_of_numbers_with_stray_text_is_no_category_unless_it_is_declared(cells):
-    text = "a;label\n" + "".join(f"{cell};x\n" for cell in cells.split())
-    with pytest.raises(UserError, match=r"column 'a'.*not a plain number.*=category"):
-        values(opened(text), "a")
-    assert values(opened(text, text=["A"]), "a") == {"a": cells.split()}
 
 
 @pytest.mark.parametrize("cells", ["309_1 309_2", "02.01.2026 03.01.2026", "2026-01-02 2026-01-03", "S M 4"])
@@ -182,9 +181,7 @@ def test_codes_and_dates_stay_text(cells):
 def test_new_rows_are_read_in_the_form_of_the_training_rows():
     layout = opened("code,n,label\nA7,1,x\nB,,y\n").features("modalities", "*").layout
     new = opened("N;CODE\n2;007\n", [], inputs={"x": layout}).features("modalities", "x", layout).values
-    assert new.to_dict("list") == {"code": ["007"], "n": [2]}
-    with pytest.raises(UserError, match="'many' is not a plain number"):
-        opened("n,code\nmany,B\n", []).features("modalities", "x", layout)
+    assert new.to_dict("list") == {"code": ["007"], "n": ["2"]}
 
 
 @pytest.mark.parametrize(
@@ -197,8 +194,7 @@ def test_new_rows_are_read_in_the_form_of_the_training_rows():
     ],
 )
 def test_the_header_of_rs_write_table_lacks_the_row_names(text):
-    with pytest.warns(UserWarning, match="row names"):
-        source = opened(text)
+    source = opened(text)
     assert (source.ids().tolist(), values(source, "a_1")) == (["s0", "s1"], [[0.5], [1.5]])
 
 
@@ -226,9 +222,44 @@ def test_wavelengths_may_name_the_columns(header):
     assert values(source, "*") == values(source, "40*") == [[1, 2, 3]]
 
 
-def test_a_class_may_be_named_na_unless_the_others_are_numbers():
-    with pytest.warns(UserWarning, match="'NA' in column 'label'.*taken as a name"):
-        assert opened("a,label\n1,NA\n2,EU\n").labels("label", "label").tolist() == ["NA", "EU"]
+def labels(cells, flag="label", **flags):
+    text = "a;label\n" + "".join(f"1;{cell}\n" for cell in cells.split())
+    return gathered(opened(text, **flags), {flag: "label"}, "modalities", {"a": None})[0][flag].tolist()
+
+
+@pytest.mark.parametrize(
+    ("cells", "flags", "expected"),
+    [
+        ("AA aa", {"match_case": True}, ["AA", "aa"]),
+        ("Cat cat dog", {"merge_case": True}, ["Cat", "Cat", "dog"]),
+        ("NA EU", {"na": "name"}, ["NA", "EU"]),
+        ("NA EU ? US", {"na": "missing"}, ["EU", "US"]),
+        ("1 NA 2", {"na": "missing"}, [1, 2]),
+        ("3.1 3.10", {"task": "classification"}, ["3.1", "3.10"]),
+        ("3.1 3.10 4", {"task": "regression"}, [3.1, 3.1, 4]),
+        ("0,5 2", {}, [0.5, 2]),
+        ("$1,200 $30", {}, [1200, 30]),
+        ("007 010", {}, ["007", "010"]),
+    ],
+)
+def test_labels_in_a_text_file_are_read_as_the_flags_say(cells, flags, expected):
+    assert labels(cells, **flags) == expected
+
+
+@pytest.mark.parametrize(
+    ("cells", "words"),
+    [
+        ("AA aa", "'AA' and 'aa'.*--match_case.*--merge_case"),
+        ("NA EU", "row 2.*--na=missing.*--na=name"),
+        ("3.1 3.10", "--task=classification.*--task=regression"),
+    ],
+)
+def test_labels_that_have_two_readings_are_refused_with_a_flag_for_each(cells, words):
+    with pytest.raises(UserError, match=words):
+        labels(cells)
+
+
+def test_na_among_numbers_is_missing():
     for other in ("0", "1,5", "TRUE"):
         with pytest.raises(UserError, match="'NA' is missing"):
             opened(f"a;label\n1;NA\n2;{other}\n").labels("label", "label")
@@ -285,15 +316,15 @@ def test_columns_that_differ_only_in_letter_case_can_be_told_apart():
     ],
 )
 def test_labels_may_be_a_part_of_a_column(part, expected):
-    source = opened("mouse,label\n309.10,x\n18.2,y\n")
+    source = opened("mouse,label\n309.10,x\n18.2,y\n", ["label", f"Mouse:{part}"])
     assert source.labels_or_part("group", f"Mouse:{part}").tolist() == expected
     with pytest.raises(UserError, match=r"--group: '309\.10' in 'mouse' has no part for before:_"):
         source.labels_or_part("group", "mouse:before:_")
 
 
 def test_rows_are_named_by_their_line_past_cells_of_several_lines():
-    with pytest.raises(UserError, match=r"row 6 has 2 columns.*\n.*row 5, column 'a': 'x'"):
-        values(opened('a,note,label\n1,"two\nlines",p\n\nx,,p\n3,cut\n'), "a")
+    with pytest.raises(UserError, match=r"row 6 has 2 columns.*\n.*row 5, column 'label': ''"):
+        opened('a,note,label\n1,"two\nlines",p\n\n2,,\n3,cut\n').labels("label", "label")
     with pytest.raises(UserError, match='row 3: a " opens'):
         opened('a,label\n1,p\n2,"q\n3,p\n')
 
@@ -302,19 +333,68 @@ def test_parquet_lists_are_columns_and_other_nested_cells_are_refused():
     table = pd.DataFrame({"e": [[1, 2], None], "odd": [{"a": 1}, {"a": 2}], "label": [0, 1]})
     table.to_parquet("t.parquet")
     source = open_data("t.parquet", "", ["label"], 32)
-    np.testing.assert_equal(values(source, "e"), [[1, 2], [np.nan, np.nan]])
-    with pytest.raises(UserError, match="'odd' holds neither"):
+    np.testing.assert_equal(values(source, "e"), [[1, 2], [None, None]])
+    with pytest.raises(UserError, match="holds lists"):
         values(source, "odd")
 
 
-def test_a_workbooks_first_filled_sheet_is_read_below_its_title():
+def test_a_workbooks_sheet_is_chosen_and_read_below_its_title():
     book = openpyxl.Workbook()
     for title in ("data", "notes"):
         for row in (["Results"], [], ["a", "b", "label"], [1, "#DIV/0!", "x"], [2.125, 3, "y"]):
             (book[title] if title in book else book.create_sheet(title)).append(row)
     book.save("t.xlsx")
-    with pytest.warns(UserWarning, match="sheet 'data' is read, and not notes"):
-        assert values(open_data("t.xlsx", "", ["label"], 32), "*") == {"a": [1, 2.125], "b": [None, 3]}
+    with pytest.raises(UserError, match=r"sheets data, notes. Choose one with --sheet"):
+        open_data("t.xlsx", "", ["label"], 32)
+    assert values(open_data("t.xlsx", "", ["label"], 32, sheet="Data"), "*") == [[1, None], [2.125, 3]]
+
+
+def test_merged_cells_are_filled_and_a_merged_title_is_no_header():
+    book = openpyxl.Workbook()
+    for row in (["Doses"], ["a", "b", "label"], [5, 1, "x"], [None, 2], [7, None, "y"]):
+        book.active.append(row)
+    for cells in ("A1:C1", "A3:A4", "C3:C4", "A5:B5"):
+        book.active.merge_cells(cells)
+    book.save("t.xlsx")
+    source = open_data("t.xlsx", "", ["label"], 32)
+    assert values(source, "*") == [[5, 1], [5, 2], [7, 7]]
+    assert source.labels("label", "label").tolist() == list("xxy")
+    book.active["B3"] = "=1+1"
+    book.save("t.xlsx")
+    with pytest.raises(UserError, match="formulas without values, as in B3"):
+        open_data("t.xlsx", "", ["label"], 32)
+
+
+@pytest.mark.parametrize("claimed", [b"A1:XFD1048576", b"A1:B2"])
+def test_a_workbook_is_read_whatever_size_it_claims(claimed):
+    MIXED.to_excel("plain.xlsx", index=False)
+    with zipfile.ZipFile("plain.xlsx") as plain, zipfile.ZipFile("t.xlsx", "w") as wrong:
+        for name in plain.namelist():
+            wrong.writestr(name, plain.read(name).replace(b'ref="A1:I4"', b'ref="%s"' % claimed))
+        assert claimed in wrong.read("xl/worksheets/sheet1.xml")
+    assert open_data("t.xlsx", "", ["label"], 32).labels("label", "label").tolist() == ["cat", "dog", "cat"]
+
+
+def test_parquet_in_parts_is_one_table_and_a_slice_keeps_its_row_numbers():
+    table = pd.DataFrame(
+        {"a": [1.5, 2, 3, 4], "label": ["250.1", "250.10", "NA", "na"], "site": list("xxyy")}
+    )
+    Path("parts").mkdir()
+    table[:2].to_parquet("parts/part-0.parquet", index=False)
+    table[2:].to_parquet("parts/part-1.parquet", index=False)
+    table.to_parquet("sites", partition_cols=["site"])
+    for name in ("parts", "sites"):
+        source = open_data(name, "", ["label"], 32)
+        assert values(source, "*") == {"a": [1.5, 2, 3, 4], "site": list("xxyy")}
+        assert source.labels("label", "label").tolist() == table.label.tolist()
+    table[2:].to_parquet("t.parquet")
+    assert open_data("t.parquet", "", ["label"], 32).ids().tolist() == ["2", "3"]
+
+
+@pytest.mark.parametrize("closing", ['"it was', 'it was 5"', "it was"])
+def test_a_stray_quote_swallows_no_rows(closing):
+    with pytest.raises(UserError, match='row 3: a " opens'):
+        opened(f'label\ttext\np\tfine\nq\t"so bad\np\tgood\nq\t{closing}\np\tgood\n')
 
 
 @pytest.mark.parametrize("name", ["t.csv.bz2", "t.csv.xz", "T.CSV.GZ", "t.csv.zip", "t.parquet", "t.xlsx"])

@@ -1,4 +1,5 @@
 import datetime
+import decimal
 import json
 
 import numpy as np
@@ -10,8 +11,9 @@ from PIL import Image
 from sklearn.feature_extraction.text import TfidfVectorizer
 
 from fit_jax.data import kinds
+from fit_jax.data.cells.dates import Date
+from fit_jax.data.cells.numbers import Number
 from fit_jax.data.dataset import Dataset, inputs_of
-from fit_jax.data.kinds.table import MixedColumns
 from fit_jax.data.review import column_kinds, warn_of_suspects
 from fit_jax.data.splits import Split
 from sweep_jax.blocks import Lazy
@@ -26,7 +28,10 @@ SENTENCES = [
 
 def fitted(table, train=None, **declared):
     table = pd.DataFrame(table)
-    encoding = MixedColumns.fit("t", table, np.arange(train or len(table)), declared)
+    data = Dataset(
+        inputs_of({"t": table}, declared | {"t": "table"}, "vector"), Split(np.arange(train or len(table)))
+    )
+    encoding = data.fit_encoding("t")
     return kinds.restored(json.loads(json.dumps(kinds.described(encoding), allow_nan=False)))
 
 
@@ -132,9 +137,107 @@ def test_one_message_names_the_faults_of_all_columns_and_inputs():
     assert all(part in str(error.value) for part in wanted)
 
 
-def test_amounts_in_text_are_named():
-    with pytest.warns(UserWarning, match=r"'c' is taken as a category, but has cells such as '\$0,000'"):
-        fitted({"c": [f"${n},000" for n in range(30)]})
+def numbers(cells, new=None, option=""):
+    column = Number.fit(cells := pd.Series(cells, dtype=object), option)
+    return column.encode(cells if new is None else pd.Series(new))[:, 0].tolist()
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        (["$76,705", "$1,200"], [76705, 1200]),
+        (["-$5.50", "($3)", "0"], [-5.5, -3, 0]),
+        (["1.234,5 €", "2.000 €"], [1234.5, 2000]),
+        (["75,792", "980"], [75792, 980]),
+        (["75,792", "1,234,567"], [75792, 1234567]),
+        (["75 792", "1'200", "1,23,456"], [75792, 1200, 123456]),
+        (["1.250", "980"], [1250, 980]),
+        (["1.250", "2.375"], [1.25, 2.375]),
+        (["2,125", "0,5"], [2.125, 0.5]),
+        (["3%", "12.5 %"], [0.03, 0.125]),
+        (["5 kg", "7.5kg", "−1"], [5, 7.5, -1]),
+        (["08:30", "8:30 PM", "12:00 am"], [30600, 73800, 0]),
+        (["18.00.00", "07.30.15"], [64800, 27015]),
+        ([datetime.time(0, 1), datetime.time(1)], [60, 3600]),
+        (["1 days 02:00:00", "-1 days +23:00:00", "2 days", "26:00:01"], [93600, -3600, 172800, 93601]),
+        ([decimal.Decimal("1.5"), 2], [1.5, 2]),
+    ],
+)
+def test_amounts_times_and_durations_are_numbers(cells, expected):
+    assert fitted({"c": cells}).column_kinds() == {"c": "number"}
+    assert numbers(cells) == expected
+
+
+def test_new_amounts_are_read_as_in_training_or_refused():
+    assert numbers(["1,200", "980"], ["2,125"]) == numbers(["2,125"], option="point") == [2125]
+    assert numbers(["2,125"], option="comma") == [2.125]
+    assert numbers(["$5", "$6"], [7]) == [7]
+    for cells, new in [(["3%"], [3]), (["5 kg"], ["5000 g"]), (["$5"], ["€5"]), (["1.5"], ["2,125"])]:
+        with pytest.raises(ValueError, match=r"in one unit|number:point"):
+            numbers(cells, new)
+
+
+def test_a_level_in_another_case_or_without_its_zeros_is_the_same_level():
+    encoding = fitted({"c": ["Ayr", "01067", "1.10", "AA", "aa"] * 2})
+    trained = encoding.apply(pd.DataFrame({"c": ["Ayr", "01067", "1.10", "aa"]}))
+    np.testing.assert_array_equal(encoding.apply(pd.DataFrame({"c": ["AYR", 1067, 1.1, "aa"]})), trained)
+    with pytest.raises(ValueError, match="'Aa' in row 0, which may be one of several levels"):
+        encoding.apply(pd.DataFrame({"c": ["Aa"]}))
+
+
+def test_new_dates_may_have_any_unambiguous_spelling_but_no_other_kind_of_zone():
+    days = pd.date_range("2019-01-02", periods=60, freq="17D")
+    encoding = fitted({"c": days.strftime("%m/%d/%Y")})
+    for spelling in ("%d/%m/%Y", "%d %b %y", "%Y-%m-%d-%H:%M:%S", "%d.%m.%Y %H.%M.%S"):
+        found = encoding.apply(pd.DataFrame({"c": days.strftime(spelling)}))
+        np.testing.assert_allclose(found, encoded({"c": days}), atol=1e-5)
+    zoned = days.tz_localize("Asia/Tokyo")
+    with pytest.raises(ValueError, match="has a time zone, unlike"):
+        encoding.apply(pd.DataFrame({"c": zoned}))
+    encoding = fitted({"c": zoned.astype(str)})
+    np.testing.assert_allclose(
+        encoding.apply(pd.DataFrame({"c": zoned.tz_convert("UTC")})), encoded({"c": zoned})
+    )
+    with pytest.raises(ValueError, match="has no time zone, unlike"):
+        encoding.apply(pd.DataFrame({"c": days}))
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        (["9999-12-31", "1600-02-29"], ["9999-12-31", "1600-02-29"]),
+        (["31/12/9999", "01/02/2020"], ["9999-12-31", "2020-02-01"]),
+        (
+            ["31/12/41", "01/02/68", "01/02/85", "29/02/04"],
+            ["1941-12-31", "1968-02-01", "1985-02-01", "2004-02-29"],
+        ),
+        (["31/12/27", "01/02/33"], ["2027-12-31", "2033-02-01"]),
+    ],
+)
+def test_far_years_and_years_of_two_digits(cells, expected):
+    days = Date.fit(cells := pd.Series(cells), "").days(cells)
+    assert days.tolist() == np.array(expected, "datetime64[D]").astype(int).tolist()
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ("मिला", "मैला"),
+        ("படி", "பாடு"),
+        ("😡", "😊"),
+        ("ดี", "ดุ"),
+        ("好", "差"),
+        ("كَتَب", "كُتُب"),
+        ("👍🏽", "👎🏽"),
+    ],
+)
+def test_words_of_any_script_are_told_apart_and_never_spelled_out(words):
+    table = pd.DataFrame({"c": [f"call jane doe {word}" for word in words * 2]})
+    encoding = fitted(table, c="text")
+    first, second = encoding.apply(table)[:2]
+    assert abs(first - second).max() > 0.1
+    saved = json.dumps(kinds.described(encoding), ensure_ascii=False)
+    assert not any(word in saved for word in ("jane", *words))
 
 
 def test_kinds_are_declared_by_column_or_for_a_whole_input():
@@ -147,11 +250,14 @@ def test_kinds_are_declared_by_column_or_for_a_whole_input():
         inputs_of(values, {"zap": "category", "age": "colour"}, "vector")
 
 
-def test_numbers_of_any_type_stay_a_vector():
-    table = pd.DataFrame({"a": ["01", "2"], "b": [True, False], "c": pd.Categorical([5, 7])})
-    with pytest.warns(UserWarning, match="'c' is read as numbers"):
-        data = Dataset(inputs_of({"m": table}, {}, "vector"), Split(np.arange(2))).encoded()
-    assert data.inputs["m"].kind == "vector" and data.values[0].tolist() == [[-1, 1, -1], [1, -1, 1]]
+def test_a_columns_kind_does_not_depend_on_the_others():
+    table = pd.DataFrame(
+        {"a": ["01", "2"] * 2, "b": [True, False] * 2, "c": pd.Categorical([5, 7] * 2), "d": "1.5"}
+    )
+    for other in ([1, 2, 3, 4], [1, 2, 3, None]):
+        data = Dataset(inputs_of({"m": table.assign(e=other)}, {}, "vector"), Split(np.arange(4))).encoded()
+        found = column_kinds(data.encodings, {})["m"]
+        assert list(found.values()) == ["category", "boolean", "category", "number", "number"]
 
 
 def test_a_category_of_100000_levels_stays_small():
@@ -171,19 +277,18 @@ def test_paths_are_read_as_images(tmp_path):
     np.testing.assert_allclose(data.values[0][:3], (images - images.min()) / np.ptp(images), atol=1e-6)
     assert data.present.tolist() == [[True, True]] * 3 + [[False, True]]
     assert data.encodings[1].column_kinds() == {"photo": "image", "n": "number"}
-    with pytest.raises(ValueError, match=r"'photo' has 'no\.png' in row 0, which cannot be read"):
+    with pytest.raises(ValueError, match=r"no\.png is not a file"):
         data.encodings[0].apply(pd.DataFrame({"photo": ["no.png"]}))
 
 
-def test_paths_warn_of_mixed_depths_and_of_pages_that_are_not_read(tmp_path):
-    shallow, deep = (Image.fromarray(np.full((4, 4), 200, kind)) for kind in (np.uint8, np.uint16))
-    shallow.save(tmp_path / "8.png")
-    deep.save(tmp_path / "16.png")
-    shallow.save(tmp_path / "moving.gif", save_all=True, append_images=[Image.new("L", (4, 4))])
-    with pytest.warns(UserWarning, match="1 images have 8 bits and 1 have more"):
-        fitted({"photo": [str(tmp_path / "8.png"), str(tmp_path / "16.png")]})
-    with pytest.warns(UserWarning, match=r"such as .*moving\.gif, have several pages or frames"):
-        fitted({"photo": [str(tmp_path / "8.png"), str(tmp_path / "moving.gif")]})
+def test_every_format_of_image_is_read_upright(tmp_path):
+    image = Image.fromarray(np.random.default_rng(0).integers(255, size=(8, 12), dtype=np.uint8))
+    image.save(tmp_path / "a.png")
+    image.rotate(90, expand=True).save(tmp_path / "a.tif", tiffinfo={274: 6})
+    image.save(tmp_path / "a.tga")
+    table = pd.DataFrame({"photo": [tmp_path / f"a.{suffix}" for suffix in ("png", "tif", "tga")]})
+    data = Dataset(inputs_of({"m": table}, {}, "vector"), Split(np.arange(3))).encoded()
+    np.testing.assert_array_equal(data.values[0][1:], data.values[0][:2])
 
 
 def test_ids_and_columns_that_give_the_label_away_are_named():
@@ -228,8 +333,9 @@ _ROWS = st.tuples(
 @given(st.lists(_ROWS, min_size=2, max_size=20), st.lists(_ROWS, min_size=1, max_size=5))
 def test_an_encoding_depends_on_the_training_rows_and_a_row_on_itself(train, others):
     table = pd.DataFrame(train + others, columns=list("xyz"))
-    encoding = fitted(table, len(train))
-    assert encoding == fitted(table[: len(train)])
+    declared = {"y": "category", "z": "boolean"}
+    encoding = fitted(table, len(train), **declared)
+    assert encoding == fitted(table[: len(train)], **declared)
     whole = encoding.apply(table)
     assert np.isfinite(whole).all()
     np.testing.assert_allclose(encoding.apply(table.iloc[-1:, ::-1]), whole[-1:], atol=1e-6)

@@ -2,6 +2,7 @@
 
 import pickle
 import shutil
+import types
 import warnings
 
 import numpy as np
@@ -127,19 +128,19 @@ def test_frames_are_joined_by_index():
         model = MRLNSClassifier("linear").fit(x, y)
         assert model.score(x, y) == model.score({"a": A, "b": B}, Y) > 0.8
         views = Views({"a": a[10:], "b": b[:100]})
-        with pytest.raises(ValueError, match="y needs each of their ids"):
+        with pytest.raises(ValueError, match="y lacks the rows"):
             model.fit(x, y.reset_index(drop=True))
     assert views.index.tolist() == IDS[10:] + IDS[:10] and views["a"][-10:].isna().all(axis=None)
     with pytest.raises(ValueError, match="'c' has none"):
         model.fit(x | {"c": B}, y)
-    with pytest.warns(UserWarning, match="paired by position"):
-        assert model.fit({"a": a, "b": pd.DataFrame(B)}, Y).score({"a": A, "b": B}, Y) > 0.8
-    with pytest.warns(UserWarning, match="y has ids of X in another order"):
-        model.fit({"a": a, "b": b}, y[::-1])
+    assert model.fit({"a": a, "b": pd.DataFrame(B)}, Y).score({"a": A, "b": B}, Y) > 0.8
+    assert model.fit({"a": a, "b": b}, y[::-1]).score({"a": A, "b": B}, Y) > 0.8
+    with pytest.raises(ValueError, match="'a' shares no row name"):
+        model.fit({"a": a, "b": b.add_prefix("other ", axis=0)}, Y)
 
 
 def test_integers_as_names_of_columns():
-    with pytest.warns(UserWarning, match="taken as positions"):
+    with pytest.raises(ValueError, match="may be positions from 0 or names"):
         chances(TABLE.set_axis(range(1, 9), axis=1), modalities={"a": [1, 2], "b": [5]})
     waves = TABLE.set_axis(range(400, 408), axis=1)
     model = MRLNSClassifier("linear", modalities={"a": [400, 401], "b": [405]}).fit(waves, Y)
@@ -279,3 +280,58 @@ def test_modalities_may_name_the_remaining_columns():
         "other": ["Pb", "c"],
         "phospho": ["pa"],
     }
+
+
+def test_an_id_is_left_out_and_groups_the_rows_unless_its_kind_is_declared():
+    table = TABLE.assign(patient_id=np.arange(120) // 3)
+    with pytest.warns(UserWarning, match="left out as ids: 'patient_id'"):
+        model = MRLNSClassifier("linear").fit(table, Y)
+    expected = MRLNSClassifier("linear").fit(TABLE, Y, groups=table.patient_id).predict_proba(TABLE)
+    np.testing.assert_allclose(model.predict_proba(TABLE), expected, atol=1e-5)
+    (trial,), *_ = MRLNSClassifier("linear", kinds={"patient_id": "number"})._prepared(table, Y)
+    assert trial.data.groups is None and trial.data.values[0].shape == (120, 9)
+
+
+def test_copies_share_a_side_of_the_validation_split_and_a_group_for_the_folds():
+    rows = np.r_[np.arange(120), RNG.integers(20, size=100)]
+    (trial, *_), *_ = MRLNSClassifier("net", random_state=0)._prepared(A[rows], Y[rows])
+    assert trial.data.groups.tolist() == rows.tolist()
+    assert not set(rows[trial.data.split.train]) & set(rows[trial.data.split.valid])
+
+
+def test_anndata_objects_and_mudata_are_joined_by_their_cells():
+    anndata = pytest.importorskip("anndata")
+    a, b = (anndata.AnnData(x, pd.DataFrame(index=IDS)) for x in (A, sparse.csr_matrix(B)))
+    lacking = np.where(np.arange(120)[:, None] < 10, np.nan, B)
+    expected = chances({"a": A, "b": lacking})
+    with pytest.warns(UserWarning, match="joined by index"):
+        np.testing.assert_allclose(
+            chances({"a": a, "b": b[:9:-1]}, pd.Series(Y, IDS)[::-1]), expected, atol=1e-4
+        )
+    mudata = types.SimpleNamespace(mod={"a": a[::-1], "b": b[10:]}, obs_names=a.obs_names, var_names=None)
+    np.testing.assert_allclose(chances(mudata), expected, atol=1e-4)
+    np.testing.assert_allclose(chances(a), chances(A), atol=1e-5)
+
+
+def test_masked_cells_and_arrow_tables_are_read_as_they_are_meant():
+    arrow = pytest.importorskip("pyarrow")
+    np.testing.assert_allclose(chances(np.ma.masked_less(A, -1)), chances(np.where(A < -1, np.nan, A)))
+    model = MRLNSClassifier("linear").fit(arrow.table(TABLE), Y)
+    np.testing.assert_allclose(model.predict_proba(arrow.table(TABLE.iloc[:, ::-1])), chances(TABLE))
+
+
+def test_a_sequence_that_is_longer_than_in_training_is_refused():
+    model = MRLNSClassifier("linear").fit({"a": mrlns_jax.Frames(A[..., None], np.full(120, 4))}, Y)
+    with pytest.raises(ValueError, match="a sequence of 8 frames, and the model reads 4"):
+        model.predict({"a": mrlns_jax.Frames(np.c_[A, B][..., None], np.full(120, 8))})
+
+
+@pytest.mark.parametrize("unit", ["D", "ns"])
+def test_dates_are_classes_that_survive_saving_but_no_target(unit, tmp_path):
+    y = np.array(["2020-01-01", "2021-06-01"], f"datetime64[{unit}]")[Y]
+    MRLNSClassifier("linear").fit(A, y).save(tmp_path / "m.npz")
+    assert np.mean(MRLNSClassifier.load(tmp_path / "m.npz").predict(A) == y) > 0.8
+    for labels in (y, y - y[0], np.array(["a", "b"])[Y]):
+        with pytest.raises(ValueError, match="y must be numbers"):
+            MRLNSRegressor("linear").fit(A, labels)
+    assert MRLNSRegressor("linear").fit(A, A[:, 0].astype(str)).score(A, A[:, 0]) > 0.99

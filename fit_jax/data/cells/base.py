@@ -9,6 +9,13 @@ import pandas as pd
 
 _CELLS = 2**26  # what one column's encoded training rows should not exceed
 
+# How R, pandas, databases and spreadsheets write an empty cell into a text file.
+NULLS = ("", "NA", "NaN", "nan", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null")
+# These are empty in any letter case, unless they are levels of a category.
+MISSING = frozenset({*map(str.lower, NULLS), "?"})
+# These are empty only among numbers, booleans and dates.
+BLANKS = MISSING | {"nat", "none", "-", "."}
+
 
 @dataclass(frozen=True)
 class Column(ABC):
@@ -33,6 +40,10 @@ class Column(ABC):
 def affordable(rows: int, least: int, most: int) -> int:
     """Returns how many levels or words to keep. Some methods hold all rows dense, so more rows get fewer."""
     return int(np.clip(_CELLS // max(rows, 1), least, most))
+
+
+def is_real(dtype: object) -> bool:
+    return getattr(dtype, "kind", "O") in "biuf"
 
 
 def as_text(value: Any) -> str:

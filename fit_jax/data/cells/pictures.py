@@ -1,61 +1,82 @@
 """Columns of paths to images."""
 
-import warnings
-from collections import defaultdict
+import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 import pandas as pd
-from PIL import Image
 
 from fit_jax.data import images
-from fit_jax.data.cells.base import Column, distinct_texts, refuse_cells
-from fit_jax.npz import DAMAGE
+from fit_jax.data.cells.base import MISSING, Column
 
-PATH = r"(?i).+\.(?:png|jpe?g|jfif|bmp|gif|tiff?|webp|p[bgp]m)"
 SIDE = 64  # the longer side of an input that is one column of images
 _THUMBNAIL_SIDE = 16
 _SAMPLE = 200
+_DARK = 2**14  # A file of sixteen bits that stays below this uses only a part of them.
 
 
-def _opened(path: str) -> Image.Image | None:
-    try:
-        return images.opened(path, path)
-    except (*DAMAGE, IndexError, Image.DecompressionBombError):
-        return None
+def filled(cells: pd.Series) -> np.ndarray:
+    return (cells.notna() & ~cells.astype(str).str.strip().str.lower().isin(MISSING)).to_numpy(bool)
 
 
-def usual_shape(cells: pd.Series, side: int) -> list[int]:
-    """Returns the commonest size among some of the images, shrunk to `side`, and in colour if any is."""
-    paths = distinct_texts(cells)[1]
-    sample = filter(None, map(_opened, paths[:: len(paths) // _SAMPLE + 1]))
-    return images.usual_shape(map(images.Form.of, sample), side)
+def holds_paths(cells: pd.Series) -> bool:
+    """Returns whether nearly all of the first cells that are not empty are paths to images."""
+    if cells.dtype.kind != "O":
+        return False
+    sample = cells.iloc[: 10 * _SAMPLE].dropna()
+    sample = (sample if len(sample) else cells.dropna())[:_SAMPLE]
+    paths = [isinstance(cell, images.ArchivedFile) or images.is_image(str(cell).strip()) for cell in sample]
+    return any(paths) and sum(paths) >= 0.9 * filled(sample).sum()
 
 
-def pixels(cells: pd.Series, shape: Sequence[int]) -> np.ndarray:
-    """Returns the images' levels as they are stored, stretched to the shape. An empty cell gives NaN."""
-    places, paths = distinct_texts(cells)
-    values, unread = np.full((len(paths) + 1, *shape), np.nan, np.float32), np.zeros(len(paths) + 1, bool)
-    losses, deep = defaultdict(list), 0
-    for place, path in enumerate(paths):
-        if (image := _opened(path)) is None:
-            unread[place] = True
+def by_contents(table: pd.DataFrame) -> pd.DataFrame:
+    """Returns the table with each path of an image replaced by a digest of its file."""
+
+    def digest(path: object) -> str:
+        try:
+            with images.open_file(path) as file:
+                return hashlib.file_digest(file, "sha1").hexdigest()  # type: ignore[arg-type]
+        except (OSError, ValueError):
+            return str(path)  # Reading the image names the fault.
+
+    table = table.copy(deep=False)
+    for place, dtype in enumerate(table.dtypes):
+        if dtype.kind == "O" and holds_paths(table.iloc[:, place]):
+            table.isetitem(place, table.iloc[:, place].astype(object).map(digest, na_action="ignore"))
+    return table
+
+
+def usual_form(cells: pd.Series, side: int) -> tuple[list[int], int]:
+    """Returns the `usual_shape` of some of the images, and 16 if any is deep or else 8."""
+    sample = cells[filled(cells)].iloc[:: len(cells) // _SAMPLE + 1]
+    deep = set()
+    opened = (deep.add(images.is_deep(image)) or image for image in map(images.opened, sample))  # type: ignore[func-returns-value]
+    return images.usual_shape(opened, side), 16 if True in deep else 8
+
+
+def pixels(cells: pd.Series, shape: Sequence[int], bits: int) -> np.ndarray:
+    """Returns the images, stretched to the shape and on the scale of 8 or 16 `bits`, or as stored with 0.
+
+    An empty cell gives NaN.
+    """
+    known, brightest, shallow = filled(cells), {}, bits == 8
+    values = np.zeros((len(cells), *shape), np.uint8 if bits == 8 and known.all() else np.float32)
+    for row, path in zip(np.flatnonzero(known), cells[known], strict=True):
+        if images.is_deep(image := images.opened(path)):
+            brightest[path] = np.percentile(np.asarray(image), 99.5)  # A few hot pixels do not count.
+            values[row] = images.stretched(images.eight_bits(image) if bits == 8 else image, shape)
         else:
-            values[place] = images.stretched(image, shape)
-            losses[image.info["lost"]].append(path)
-            deep += images.is_deep(image)
-    cure = "Paths start from the working directory. If they are only names, leave the column out."
-    refuse_cells(cells, unread[places], f"which cannot be read as an image. {cure}")
-    images.warn_of_losses(losses, "Give them as an array to keep all.")
-    if 0 < deep < len(paths):
-        warnings.warn(
-            f"In column {cells.name!r}, {len(paths) - deep:,} images have 8 bits and {deep:,} have more, so "
-            "they differ in brightness. Save them all alike.",
-            stacklevel=2,
+            values[row], shallow = images.stretched(image, shape) * np.float32(257 if bits == 16 else 1), True
+    if bits and shallow and max(brightest.values(), default=_DARK) < _DARK:
+        raise ValueError(
+            f"Images such as {next(iter(brightest))} use only a part of 16 bits, and others have 8 bits, so "
+            "their brightness cannot be compared. Save them all alike."
         )
-    return values[places]
+    if not known.all():
+        values[~known] = np.nan
+    return values
 
 
 @dataclass(frozen=True)
@@ -66,16 +87,20 @@ class Thumbnail(Column):
         shape: What each image is stretched to.
         mean: The mean value in training, which stands in for an empty cell.
         spread: The root of the pixels' summed variances, so that an image weighs as one number does.
+        bits: The scale on which `pixels` reads the files.
     """
 
     shape: Sequence[int]
     mean: float
     spread: float
+    bits: int = 0
 
     @classmethod
     def fit(cls, cells: pd.Series, option: str) -> Self:
-        values = pixels(cells, shape := usual_shape(cells, _THUMBNAIL_SIDE))
-        return cls(shape, float(values.mean()), float(np.sqrt(values.var(axis=0).sum())) or 1.0)
+        shape, bits = usual_form(cells, _THUMBNAIL_SIDE)
+        values = pixels(cells, shape, bits).astype(np.float32)
+        return cls(shape, float(values.mean()), float(np.sqrt(values.var(axis=0).sum())) or 1.0, bits)
 
     def encode(self, cells: pd.Series) -> np.ndarray:
-        return np.nan_to_num(pixels(cells, self.shape).reshape(len(cells), -1) - self.mean) / self.spread
+        values = pixels(cells, self.shape, self.bits).reshape(len(cells), -1).astype(np.float32)
+        return np.nan_to_num(values - self.mean) / self.spread

@@ -9,7 +9,6 @@ import pandas as pd
 from fit_jax.data.cells.base import Column
 from fit_jax.data.cells.category import Category
 from fit_jax.data.cells.dates import Date
-from fit_jax.data.cells.inference import inferred
 from fit_jax.data.cells.numbers import Boolean, Number
 from fit_jax.data.cells.pictures import Thumbnail
 from fit_jax.data.cells.pretrained import EmbeddedText
@@ -18,6 +17,7 @@ from fit_jax.data.cells.text import Text
 # A name with a colon is that of the kind when an option follows, as in `date:%d/%m/%Y`.
 COLUMNS: dict[str, type[Column]] = {
     "number": Number,
+    "number:": Number,
     "boolean": Boolean,
     "category": Category,
     "date": Date,
@@ -26,19 +26,19 @@ COLUMNS: dict[str, type[Column]] = {
     "text:": EmbeddedText,
     "image": Thumbnail,
 }
-CHOICES = "number, boolean, category, date, date:FORMAT, text, text:ENCODER and image"
-EMPTY = "empty"  # what a column is called that training had no cell of
+CHOICES = "number, number:MARK, boolean, category, date, date:FORMAT, text, text:ENCODER, image and id"
+UNUSED = "id", "empty"  # The second is what a column is called that training had no cell of.
 
 
 def is_column_kind(kind: object) -> bool:
-    return isinstance(kind, str) and "".join(kind.partition(":")[:2]) in COLUMNS and not kind.endswith(":")
+    known = isinstance(kind, str) and "".join(kind.partition(":")[:2]) in (*COLUMNS, "id")
+    return known and not str(kind).endswith(":")
 
 
-def fitted(cells: pd.Series, declared: str | None) -> dict[str, Any]:
+def fitted(cells: pd.Series, kind: str) -> dict[str, Any]:
     """Describes the encoding of a column in JSON's types, given its training cells that are not empty."""
-    if not len(cells):
-        return {"kind": EMPTY}
-    kind = declared or inferred(cells)
+    if kind == "id" or not len(cells):
+        return {"kind": kind if kind == "id" else "empty"}
     name, colon, option = kind.partition(":")
     return {"kind": kind} | asdict(COLUMNS[name + colon].fit(cells, option))
 

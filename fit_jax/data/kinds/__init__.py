@@ -1,18 +1,18 @@
 """The kinds of input, by name."""
 
 import math
-import warnings
 from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from fit_jax.data.cells.inference import holds_paths
+from fit_jax.data.cells.inference import typed
 from fit_jax.data.cells.registry import CHOICES, is_column_kind
-from fit_jax.data.faults import Faults, listed
-from fit_jax.data.forms import is_numeric, numbers_of
+from fit_jax.data.faults import Faults
+from fit_jax.data.forms import is_numeric
 from fit_jax.data.kinds.base import Encoding, has_gaps
 from fit_jax.data.kinds.image import Image
 from fit_jax.data.kinds.sequence import PaddedSequence
@@ -42,12 +42,7 @@ def declared_columns(name: str, values: Any, declared: Mapping[str, str]) -> dic
     return found | {column: kinds[column] for column in columns if column in kinds}
 
 
-def kinds_of(inputs: Mapping[str, Any], declared: Mapping[str, str], kind_of_3d: str) -> dict[str, str]:
-    """Returns each input's kind. Unless it is declared, an N×A×B array is of the kind `kind_of_3d`.
-
-    Rows of numbers without an empty cell are a `vector`, and other columns are a `table`. `declared` may also
-    hold the kinds of columns, which make their input a table.
-    """
+def check_declared(inputs: Mapping[str, Any], declared: Mapping[str, str]) -> None:
     columns = {name: declared_columns(name, values, declared) for name, values in inputs.items()}
     faults, used = Faults(), {key for name, own in columns.items() if own for key in (name, *own)}
     for key, kind in declared.items():
@@ -58,40 +53,32 @@ def kinds_of(inputs: Mapping[str, Any], declared: Mapping[str, str], kind_of_3d:
             )
     faults.refuse()
 
-    def kind_of(name: str, values: Any) -> str:
-        if isinstance(values, pd.DataFrame) and values.shape[1] == 1 and declared.get(name) != "table":
-            (own,) = columns[name].values() or [None]
-            if own == "image" or (own is None and holds_paths(values.iloc[:, 0])):
-                return "image"
-        if columns[name]:
-            return "table"
-        if declared.get(name) in KINDS:
-            return declared[name]
-        if isinstance(values, Frames):
-            return "sequence"
-        if values.ndim < 3:
-            return "vector" if sparse.issparse(values) or _is_plain(name, values) else "table"
-        return kind_of_3d if values.ndim == 3 or kind_of_3d == "image" else "vector"
 
-    return {name: kind_of(name, values) for name, values in inputs.items()}
+def with_kinds(
+    name: str, values: Any, declared: Mapping[str, str], kind_of_3d: str
+) -> tuple[Any, str, dict[str, str]]:
+    """Returns an input's values, its kind, and the kinds of those of its columns that are not plain numbers.
 
-
-def _is_plain(name: str, values: Any) -> bool:
-    """Returns whether each row is all numbers, of whatever type, or all empty."""
-    if isinstance(values, Lazy):
-        return True  # A table is held in memory, so a vector's mean fills the gaps of this one.
-    if not isinstance(values, pd.DataFrame):
-        return not has_gaps(values)
-    try:
-        plain = all(not has_gaps(numbers_of(name, part)) for part in (values.iloc[:100], values))
-    except ValueError:
-        return False
-    if plain and (
-        coded := [c for c, dtype in values.dtypes.items() if isinstance(dtype, pd.CategoricalDtype)]
-    ):
-        message = f"'{name}' has only numbers, so {listed(coded)} is read as numbers too."
-        warnings.warn(f"{message} Declare the kind `category` to have it read as one.", stacklevel=2)
-    return plain
+    Rows of plain numbers without an empty cell are a `vector`, and other columns are a `table`. Unless it is
+    declared, an N×A×B array is of the kind `kind_of_3d`.
+    """
+    kind, columns = declared.get(name), declared_columns(name, values, declared)
+    if kind in KINDS and kind != "table" and not columns:
+        return values, kind, {}
+    if isinstance(values, Frames):
+        return values, kind or "sequence", {}
+    if isinstance(values, pd.DataFrame):
+        values, columns = typed(values, columns)
+    if list(columns.values()) == ["image"] and values.shape[1] == 1 and kind != "table":
+        return values, "image", {}
+    if columns or kind:
+        return values, "table", columns
+    if values.ndim > 2:
+        return values, kind_of_3d if values.ndim == 3 or kind_of_3d == "image" else "vector", {}
+    # A table is held in memory, so a vector's mean fills the gaps of one that is not.
+    whole = sparse.issparse(values) or isinstance(values, Lazy)
+    numbers = values.to_numpy(float, na_value=np.nan) if isinstance(values, pd.DataFrame) else values
+    return values, "vector" if whole or not has_gaps(numbers) else "table", {}
 
 
 def described(encoding: Encoding) -> dict[str, Any]:

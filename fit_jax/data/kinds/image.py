@@ -2,15 +2,13 @@
 
 import functools
 import warnings
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
-from fit_jax.data.cells.base import distinct_texts
-from fit_jax.data.cells.pictures import SIDE, pixels, usual_shape
+from fit_jax.data.cells.pictures import SIDE, filled, pixels, usual_form
 from fit_jax.data.kinds.base import Encoding
 from fit_jax.data.scales import unit_range
 from sweep_jax.blocks import blocks, mapped
@@ -27,16 +25,10 @@ def _shape(x: np.ndarray) -> tuple[int, ...]:
     return shape[:2] if shape[2:] == (1,) else shape
 
 
-def _loaded(name: str, table: pd.DataFrame, shape: Sequence[int]) -> np.ndarray:
-    """Returns the images of a column of paths."""
-    if table.shape[1] != 1:
-        raise ValueError(
-            f"'{name}' has {table.shape[1]} columns. Give images as an array, or one column of paths."
-        )
-    try:
-        return pixels(table.iloc[:, 0], shape)
-    except ValueError as error:
-        raise ValueError(f"'{name}': column {table.columns[0]!r} {error}") from error
+def _paths(name: str, table: pd.DataFrame) -> pd.Series:
+    if (count := table.shape[1]) != 1:
+        raise ValueError(f"'{name}' has {count} columns. Give images as an array, or one column of paths.")
+    return table.iloc[:, 0]
 
 
 class _PixelStatistics(NamedTuple):
@@ -54,7 +46,7 @@ class _PixelStatistics(NamedTuple):
     @classmethod
     def of(cls, images: np.ndarray, rows: np.ndarray) -> Self | None:
         parts, whole = [], True
-        for block in blocks(images, rows):
+        for block in blocks(images, rows) if len(rows) else ():
             ordered = np.sort(block.reshape(len(block), -1), kind="stable" if block.itemsize < 4 else None)
             inner = ordered[:, _STUCK:-_STUCK] if ordered.shape[1] > 4 * _STUCK else ordered
             ends = [side[:, : _STUCK + 1].astype(float) for side in (ordered, ordered[:, ::-1])]
@@ -67,10 +59,8 @@ class _PixelStatistics(NamedTuple):
 
     def fences(self) -> tuple[float, float]:
         """The usual range holds nine images in ten, but for their most extreme pixels."""
-        low, high = (
-            np.quantile(self.lows[:, -1], 0.1, method="higher"),
-            np.quantile(self.highs[:, -1], 0.9, method="lower"),
-        )
+        low = np.quantile(self.lows[:, -1], 0.1, method="higher")
+        high = np.quantile(self.highs[:, -1], 0.9, method="lower")
         margin = _FENCE * (high - low) if high > low else np.inf
         return low - margin, high + margin
 
@@ -82,16 +72,19 @@ class Image(Encoding):
     Attributes:
         pixels: What training had: `bytes`, other `whole` numbers, or `fractions`. It tells how to read the
             same pixels in another type. An encoding from before it existed divides only bytes by 255.
+        bits: The scale on which files are read, if training had files.
     """
 
     pixels: str = ""
+    bits: int = 0
 
     @classmethod
-    def fit(cls, name: str, values: Any, train: np.ndarray) -> Self:
+    def fit(cls, name: str, values: Any, train: np.ndarray, side: int = SIDE) -> Self:
+        """Files are shrunk to a longer side of `side`."""
         if isinstance(values, pd.DataFrame):
-            known = values.iloc[train]
-            values = _loaded(name, known, usual_shape(known.iloc[:, 0], SIDE))
-            train = np.arange(len(train))
+            paths = _paths(name, values).iloc[train]
+            form, bits = usual_form(paths := paths[filled(paths)], side)
+            return replace(cls.fit(name, pixels(paths, form, bits), np.arange(len(paths))), bits=bits)
         shape, statistics = _shape(values), _PixelStatistics.of(values, train)
         if statistics is None:
             return cls(name, shape, unseen=True)
@@ -113,21 +106,16 @@ class Image(Encoding):
         return cls(name, shape, float(low), float(high) - float(low) or 1.0, pixels=had)
 
     def apply(self, values: Any) -> Any:
-        values = _loaded(self.name, values, self.shape) if isinstance(values, pd.DataFrame) else values
+        values = self._pixels(values)
         if (shape := _shape(values)) != tuple(self.shape):
             raise ValueError(f"The images have shape {shape}, but the model was trained on {(*self.shape,)}.")
         if self.unseen or (statistics := _PixelStatistics.of(values, np.arange(len(values)))) is None:
             return mapped(lambda block: np.zeros((len(block), *self.shape), np.float32), values)
         divisor = self._divisor(values, statistics)
-        low, high, means = (
-            statistics.lows.min() / divisor,
-            statistics.highs.max() / divisor,
-            statistics.means / divisor,
-        )
+        low, high = statistics.lows.min() / divisor, statistics.highs.max() / divisor
+        means = (statistics.means / divisor - self.offset) / self.scale
         # The median passes a few images with extreme pixels.
-        near = any(
-            -0.5 < (mean - self.offset) / self.scale < 1.5 for mean in (means.mean(), np.median(means))
-        )
+        near = any(-0.5 < mean < 1.5 for mean in (means.mean(), np.median(means)))
         if not near or (self.scale > 100 and 0 < high <= 1):
             raise ValueError(
                 f"The images range from {low:g} to {high:g}, and those in training from {self.offset:g} "
@@ -137,14 +125,18 @@ class Image(Encoding):
 
     def present(self, values: Any) -> np.ndarray:
         if isinstance(values, pd.DataFrame):
-            return (distinct_texts(values.iloc[:, 0])[0] >= 0) & (not self.unseen)
+            return filled(values.iloc[:, 0]) & (not self.unseen)
         return super().present(values)
 
     def undo(self, encoded: np.ndarray, like: Any) -> np.ndarray:
-        like = _loaded(self.name, like, self.shape) if isinstance(like, pd.DataFrame) else like
+        like = self._pixels(like)
         statistics = _PixelStatistics.of(like, np.arange(len(like)))
         values = super().undo(encoded, like) * (self._divisor(like, statistics) if statistics else 1)
         return np.round(values).clip(0, 255).astype(np.uint8) if like.dtype == np.uint8 else values
+
+    def _pixels(self, values: Any) -> Any:
+        is_table = isinstance(values, pd.DataFrame)
+        return pixels(_paths(self.name, values), self.shape, self.bits) if is_table else values
 
     def _divisor(self, values: np.ndarray, statistics: _PixelStatistics) -> int:
         """Returns 255 if the values count to 255 where `offset` and `scale` count to 1, and otherwise 1."""

@@ -1,6 +1,5 @@
 """Sequences of frames, padded at the end."""
 
-import warnings
 from collections.abc import Iterator
 from typing import Self
 
@@ -53,11 +52,13 @@ class PaddedSequence(Standardised):
         self.check_shape(x.values.shape[2:], self.shape[1:])
         x = x._replace(lengths=np.zeros_like(x.lengths)) if self.unseen else x
         self.warn_of_extremes(np.where(_real(part)[..., None], part.values, np.nan) for part in blocks(x))
-        if cut := np.sum(x.lengths > steps):
-            message = f"{cut} sequences of '{self.name}' were cut to the model's {steps} frames."
-            warnings.warn(message, stacklevel=2)
+        if (longest := int(np.max(x.lengths))) > steps:
+            raise ValueError(
+                f"'{self.name}' has a sequence of {longest:,} frames, and the model reads {steps:,}. Shorten "
+                f"it, or train on sequences that are padded to {longest:,} frames."
+            )
         if isinstance(x.values, Lazy) or x.values.shape[1] != steps:
-            return Frames(mapped(self._standardised, x), np.minimum(x.lengths, steps))
+            return Frames(mapped(self._standardised, x), x.lengths)
         if self.offset is not None:
             for block in blocks(x):
                 block.values[:] = self._standardised(block)

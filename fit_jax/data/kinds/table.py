@@ -10,12 +10,13 @@ import pandas as pd
 from scipy import sparse
 
 from fit_jax.data.cells import registry
-from fit_jax.data.cells.base import distinct_texts
-from fit_jax.data.cells.numbers import is_real, number_block
+from fit_jax.data.cells.base import BLANKS, MISSING, distinct_texts, is_real
+from fit_jax.data.cells.numbers import number_block
 from fit_jax.data.faults import Faults, listed
 from fit_jax.data.forms import numbers_of
 from fit_jax.data.kinds.base import Encoding
 from fit_jax.data.kinds.vector import Vector
+from fit_jax.data.names import column_names
 from fit_jax.frames import Frames
 from sweep_jax.blocks import blocks, mapped
 
@@ -51,21 +52,25 @@ class MixedColumns(Encoding):
     gaps: Sequence[str] = ()
 
     @classmethod
-    def fit(cls, name: str, values: Any, train: np.ndarray, declared: Mapping[str, str] = {}) -> Self:
-        """`declared` holds the kinds of the columns that are not to be inferred."""
+    def fit(cls, name: str, values: Any, train: np.ndarray, kinds: Mapping[str, str] = {}) -> Self:
+        """`kinds` holds those of the columns that are not plain numbers."""
         table, faults, columns = _named(name, values), Faults(), {}
         known = table.iloc[train]
-        filled = ~_empty(known)
-        for place, (column, dtype, used) in enumerate(zip(table, table.dtypes, filled.any(0), strict=True)):
-            if used and dtype.kind in "iuf" and column not in declared:
+        declared, kinds = kinds, dict.fromkeys(table, "number") | dict(kinds)
+        filled = ~_empty(known, {column: {"kind": kind} for column, kind in kinds.items()})
+        for place, (column, used) in enumerate(zip(table, filled.any(0), strict=True)):
+            if used and column not in declared:
                 columns[column] = {"kind": "number"}  # This spares a wide table the cost of each Series.
                 continue
             with faults.noted(f"'{name}': column {column!r} "):
-                columns[column] = registry.fitted(known[column][filled[:, place]], declared.get(column))
+                columns[column] = registry.fitted(known[column][filled[:, place]], kinds[column])
         blank = cls(name, (1,), columns=columns, unseen=not filled.any())
         if faults:
             blank._as_numbers(table, faults)  # This names the faults of the other columns too, and raises.
-        cells = blank._as_numbers(known[filled.any(axis=1)], faults, table)
+        if not (blank._used or blank.unseen):
+            raise ValueError(f"'{name}' holds only ids. Leave it out, or declare its kind as `category`.")
+        present = filled[:, table.columns.isin(blank._used)].any(axis=1)
+        cells = blank._as_numbers(known[present], faults, table)
         if not len(cells.empty):
             return blank
         gaps = cells.empty.columns[cells.empty.any()].tolist()
@@ -96,7 +101,7 @@ class MixedColumns(Encoding):
         return mapped(encoded, np.arange(len(table)))
 
     def present(self, values: Any) -> np.ndarray:
-        return ~_empty(self._matched(values)[self._used]).all(axis=1)
+        return ~_empty(self._matched(values)[self._used], self.columns).all(axis=1)
 
     def column_kinds(self) -> dict[str, str]:
         return {column: description["kind"] for column, description in self.columns.items()}
@@ -106,10 +111,18 @@ class MixedColumns(Encoding):
         return np.arange(self.shape[0]) >= self.shape[0] - others if others else None
 
     def undo(self, encoded: np.ndarray, like: Any) -> np.ndarray:
-        if others := [c for c, kind in self.column_kinds().items() if kind != "number"]:
+        """Returns all columns in their order, with NaN in those that are not used."""
+        booleans = [column for column in self._used if self.columns[column]["kind"] == "boolean"]
+        if others := sorted(set(self._used) - {*self._numbers, *booleans}):
             raise ValueError(f"Only numbers can be reconstructed, and {listed(others)} are not numbers.")
         assert self._vector
-        return self._vector.undo(encoded[:, : len(self.columns)], like)
+        measures = self._vector.undo(encoded[:, : len(self._used)], encoded[:, : len(self._used)])
+        table = pd.DataFrame(measures, columns=self._numbers + booleans)
+        return table.reindex(columns=self.columns).to_numpy()
+
+    @functools.cached_property
+    def _numbers(self) -> list[str]:
+        return [column for column, kind in self.column_kinds().items() if kind.startswith("number")]
 
     @functools.cached_property
     def _vector(self) -> Vector | None:
@@ -117,41 +130,37 @@ class MixedColumns(Encoding):
 
     @functools.cached_property
     def _used(self) -> list[str]:
-        return [column for column, kind in self.column_kinds().items() if kind != registry.EMPTY]
+        return [column for column, kind in self.column_kinds().items() if kind not in registry.UNUSED]
 
     def _matched(self, values: Any) -> pd.DataFrame:
         """Columns are matched by name where both sides have names, and otherwise by position."""
         table, wanted = _named(self.name, values), list(self.columns)
-        named = all(isinstance(column, str) for column in getattr(values, "columns", [0]))
-        if named and not (lacking := [column for column in wanted if column not in table]):
+        named = column_names(values)
+        if named and not (lacking := [column for column in self._used if column not in table]):
             return table
         if named and wanted != [self.name] and not all(map(str.isdigit, wanted)):
             raise ValueError(f"'{self.name}' lacks the columns {listed(lacking)}, which it was trained on.")
         self.check_shape(table.shape[1:], [len(wanted)])
         return table.set_axis(wanted, axis=1)
 
-    def _as_numbers(
-        self, table: pd.DataFrame, faults: Faults, whole: pd.DataFrame | None = None
-    ) -> _Unscaled:
+    def _as_numbers(self, table: pd.DataFrame, faults: Faults, whole: Any = None) -> _Unscaled:
         """Reads the columns. If these rows have faults, those of the `whole` table are named."""
-        sources = [column for column in self._used if self.columns[column]["kind"] == "number"]
-        measures = [number_block(table[sources], faults, f"'{self.name}': ")]
-        others: list[Any] = []
-        for column in self._used:
-            if self.columns[column]["kind"] == "number":
+        sources, empty = list(self._numbers), _empty(table[self._used], self.columns)
+        written = {column: self.columns[column] for column in sources if len(self.columns[column]) > 1}
+        readers = {column: registry.restored(description) for column, description in written.items()}
+        measures, others = [number_block(table[sources], faults, f"'{self.name}': ", readers)], list[Any]()
+        for place, column in enumerate(self._used):
+            if self.columns[column]["kind"].startswith("number"):
                 continue
             with faults.noted(f"'{self.name}': column {column!r} "):
                 reader = registry.restored(self.columns[column])
-                numbers = reader.encode(table[column])
+                numbers = reader.encode(table[column].mask(empty[:, place]))
                 (measures if reader.measured else others).append(numbers)
                 sources += [column] * (numbers.shape[1] if reader.measured else 0)
         if faults and whole is not None:
             self._as_numbers(whole, Faults())
         faults.refuse()
-        block, places = np.hstack(measures), pd.Index(self._used)
-        empty, first = _empty(table[self._used]), ~pd.Index(sources).duplicated()
-        empty[:, places.get_indexer(sources)[first]] = np.isnan(block)[:, first]
-        return _Unscaled(block, sources, others, pd.DataFrame(empty, columns=places))
+        return _Unscaled(np.hstack(measures), sources, others, pd.DataFrame(empty, columns=self._used))
 
 
 def _named(name: str, values: Any) -> pd.DataFrame:
@@ -166,11 +175,17 @@ def _named(name: str, values: Any) -> pd.DataFrame:
     return table
 
 
-def _empty(table: pd.DataFrame) -> Any:
-    """Marks the cells that are NA, or text of spaces alone."""
+def _empty(table: pd.DataFrame, columns: Mapping[str, Mapping[str, Any]]) -> Any:
+    """Marks the cells that are NA or spaces, or a word for that. Among levels, such a word may be one too."""
     empty = table.isna().to_numpy(bool, copy=True)
-    for place, dtype in enumerate(table.dtypes):
-        if not is_real(dtype) and dtype.kind not in "mM":
-            with Faults().noted():  # Reading the column names its fault.
-                empty[:, place] = distinct_texts(table.iloc[:, place])[0] < 0
+    for place, (name, dtype) in enumerate(zip(table, table.dtypes, strict=True)):
+        if is_real(dtype) or dtype.kind in "mM":
+            continue
+        with Faults().noted():  # Reading the column names its fault.
+            (places, texts), kind = distinct_texts(table.iloc[:, place]), columns[name]["kind"]
+            words = BLANKS if kind.startswith(("number", "boolean", "date")) else MISSING
+            blank = np.array([len(text) < 5 and text.lower() in words for text in texts], bool)
+            if kind == "category":
+                blank &= ~texts.isin(columns[name].get("levels", texts[blank])).to_numpy()
+            empty[:, place] = np.append(blank, True)[places]
     return empty

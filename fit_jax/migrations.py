@@ -1,0 +1,20 @@
+"""Converts the encodings and layouts in a model file of format 1 or 2."""
+
+from typing import Any
+
+from fit_jax.data.cells.base import as_text
+from fit_jax.data.cells.text import hashed
+
+
+def from_format_2(saved: dict[str, Any]) -> dict[str, Any]:
+    """Changes the file's description in place, and returns it."""
+    for encoding in saved["encodings"]:
+        layout = saved["layouts"].get(encoding["name"], {})
+        if "image" in layout and encoding["kind"] == "image":  # A command decoded the files itself.
+            encoding["bits"] = 16 if layout.pop("levels", False) else 8
+        if "numbers" in layout:
+            layout["columns"] = list(map(as_text, layout.pop("numbers")))
+        for column in encoding.get("columns", {}).values():
+            if "terms" in column:
+                column |= {"terms": list(map(hashed, column["terms"])), "any_script": False}
+    return saved
