@@ -65,7 +65,8 @@ nav:
       - Your own data: own-data.md
       - Columns: columns.md
       - The audit: audit.md
-      - Pairs and batches: pairs.md
+      - Removing batches and sites: domains.md
+      - Pairs: pairs.md
       - Losses and the training engine: python.md
   - On the command line:
       - Your own files: own-files.md

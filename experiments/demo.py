@@ -65,11 +65,10 @@ DEMOS = (
     Demo(
         "digits",
         "NestedVAE: can a code of 1,797 handwritten digits keep the digit and forget the scanner? "
-        "The three scanners are simulated, and each adds its own pattern to the pixels. "
-        "The code is rounded (--plus_resolution), which makes it forget more.",
+        "The three scanners are simulated, and each adds its own pattern to the pixels.",
         write_scans,
         NESTED_VAE,
-        "--group=digit --domain=scanner --methods=nested_vae_plus,pca --plus_resolution=8",
+        "--group=digit --domain=scanner",
     ),
 )
 

@@ -10,8 +10,9 @@ from matplotlib.figure import Figure
 from fit_jax.data.forms import row_count
 from fit_jax.metric import Metric
 from fit_jax.plots import WIDTH, NotebookFigure, ScorePanel, draw_score_panels, style
-from nested_vae_jax import inputs
 from nested_vae_jax.estimator import NestedVAE
+from nested_vae_jax.inputs import labels
+from nested_vae_jax.inputs.registry import Registry
 from nested_vae_jax.scores import maps
 
 _BEFORE, _AFTER = "before (PCA)", "after (code)"
@@ -50,15 +51,19 @@ def plot_codes(model: NestedVAE, X: Any, groups: Any = None, domains: Any = None
     if not isinstance(model, NestedVAE):
         raise ValueError(f"plot_codes needs a fitted NestedVAE, not {type(model).__name__}.")
     x = model._checked(X)
-    numbers = model._numbers(X, row_count(x), groups, domains)
-    rows, fitted = maps.mapped_rows(np.arange(row_count(x)), numbers[0]), model._fitted
+    count, fitted, labelled = row_count(x), model._fitted, {}
+    if groups is not None:
+        numbers = model._groups(X, count, groups)
+        labelled["group"] = maps.Labels(numbers, _names(labels.labels_of(X, "groups", groups), numbers))
+    if domains is not None:
+        labelled["domain"] = maps.Labels(
+            *labels.named_domains(labels.labels_of(X, "domains", domains), count)
+        )
+    rows = maps.mapped_rows(np.arange(count), labelled["group"].numbers if "group" in labelled else None)
+    known = None if domains is None else Registry.of(fitted).numbers(*labelled["domain"])
     (encoded,) = fitted.encode({"X": x}).values
-    points = maps.before_and_after(encoded, rows, fitted.model.codes(fitted.weights, encoded, rows))
-    colourings = {
-        kind: maps.Labels(own[rows], _names(inputs.labels_of(X, f"{kind}s", given), own))
-        for kind, given, own in zip(("group", "domain"), (groups, domains), numbers, strict=True)
-        if own is not None
-    }
+    points = maps.before_and_after(encoded, rows, fitted.model.codes_in(fitted.weights, encoded, rows, known))
+    colourings = {kind: own._replace(numbers=own.numbers[rows]) for kind, own in labelled.items()}
     if not colourings:
         return maps_figure(points, colourings)
     scored = _score_panels(model.audit(X, groups, domains))
@@ -93,12 +98,8 @@ def _score_panels(audit: pd.DataFrame) -> list[ScorePanel]:
     return found
 
 
-def _names(labels: Any, numbers: np.ndarray) -> list[str]:
-    """Returns the label of each number. Several nuisances have a column each, and their labels are joined."""
-    table = np.array(list(labels.values()) if isinstance(labels, Mapping) else labels, object)
-    if isinstance(labels, Mapping) or len(table) != len(numbers):
-        table = table.T
-    table = table.reshape(len(numbers), -1)
+def _names(given: Any, numbers: np.ndarray) -> list[str]:
+    """Returns the label of each number."""
     distinct, firsts = np.unique(numbers, return_index=True)
-    names = {number: ", ".join(map(str, table[row])) for number, row in zip(distinct, firsts, strict=True)}
+    names = dict(zip(distinct, map(str, np.array(given, object).ravel()[firsts]), strict=True))
     return [names.get(number, "") for number in range(numbers.max() + 1)]

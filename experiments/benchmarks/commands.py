@@ -151,19 +151,6 @@ def _plus() -> Iterator[str]:
         yield f"{rows:,} rows: {measured(['-c', program])}"
 
 
-def _cells() -> Iterator[str]:
-    """Gives codes for cells without labels. Harmony's time includes its principal components."""
-    start = "import numpy as np; x, batch = np.load('cells.npz').values()"
-    programs = {
-        "nested_vae_plus": "from nested_vae_jax import NestedVAE; NestedVAE().fit_transform(x, None, batch)",
-        "harmonypy": "from experiments.benchmarks.pairs import harmony; harmony(x, batch, 0)",
-    }
-    for rows in (10_000, 100_000):
-        _write(files.write_cells, "cells.npz", rows)
-        for name, program in programs.items():
-            yield f"{name}, {rows:,} cells: {measured(['-c', f'{start}; {program}'])}"
-
-
 def _mosei() -> Iterator[str]:
     size = _write(files.write_clips, "mosei.pkl", "mosei")
     command = "mrlns --experiment=sentiment --data=mosei.pkl --methods=lmf --seeds=1 --epochs=1"
@@ -171,7 +158,7 @@ def _mosei() -> Iterator[str]:
     yield f"{cost}: {cost.gigabytes / size:.2f} times the file's {size:.2f} GB"
 
 
-_ROWS = _help, _demo, _synthetic, _dmd, _growth, _plus, _cells, _probes, _dcor, _streaming, _tables, _mosei
+_ROWS = _help, _demo, _synthetic, _dmd, _growth, _plus, _probes, _dcor, _streaming, _tables, _mosei
 ROWS = {function.__name__[1:]: function for function in _ROWS}
 
 if __name__ == "__main__":

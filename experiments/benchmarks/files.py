@@ -34,15 +34,6 @@ def write_rows(path: Path, rows: int, width: int) -> None:
     np.savez(path, x=x, label=label)
 
 
-def write_cells(path: Path, rows: int) -> None:
-    """Writes an `.npz` of 500 genes in `x`, from ten types of cell in three batches."""
-    rng = np.random.default_rng(0)
-    kind, batch = rng.integers(10, size=rows), rng.integers(3, size=rows)
-    types = 0.4 * rng.standard_normal((10, 500), np.float32)
-    batches = 0.2 * rng.standard_normal((3, 500), np.float32)
-    np.savez(path, x=types[kind] + batches[batch] + rng.standard_normal((rows, 500), np.float32), batch=batch)
-
-
 def write_table(path: Path, rows: int, width: int) -> None:
     """Writes a CSV file of numbers with 1% empty, a category with a level for every ten rows, and a label."""
     rng = np.random.default_rng(0)

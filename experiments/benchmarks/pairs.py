@@ -1,4 +1,4 @@
-"""Compares `nested_vae_plus` with its linear twin, PCA and Harmony. docs/nested-vae-plus.md has the tables.
+"""Compares `nested_vae_plus` with its linear twin, PCA and Harmony. docs/pairs.md has the tables.
 
 Usage: python -m experiments.benchmarks.pairs DATA_FOLDER [ROW ...]. `cells` needs `harmonypy`,
 from the `peers` extra, and `fashion` needs Debian's `dataset-fashion-mnist`.
@@ -14,13 +14,12 @@ import numpy as np
 import pandas as pd
 from scipy import ndimage
 from scipy.spatial.distance import cdist, pdist
-from sklearn.decomposition import PCA
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import RidgeCV
 from sklearn.metrics import f1_score, roc_auc_score, roc_curve
 from sklearn.neighbors import KNeighborsClassifier, NearestNeighbors
-from sklearn.preprocessing import scale
 
+from experiments.benchmarks.integration import components, harmony
 from experiments.harness import machine
 from experiments.nested_vae.settings import ANGLES
 from experiments.readers.idx import read_idx
@@ -86,15 +85,6 @@ def speakers(folder: Path) -> Iterator[Line]:
         yield line | _verification(model.fit(x[~new], speaker[~new]), x[new], speaker[new])
 
 
-def harmony(x: np.ndarray, batch: np.ndarray, seed: int) -> np.ndarray:
-    """Runs Harmony on 30 principal components of the genes, which are standardised and clipped at 10."""
-    from harmonypy import run_harmony
-
-    components = PCA(30, random_state=seed).fit_transform(scale(x).clip(-10, 10))
-    batches = pd.DataFrame({"batch": batch.astype(str)})
-    return np.asarray(run_harmony(components, batches, "batch", verbose=False, random_state=seed).Z_corr)
-
-
 def _cell_scores(codes: np.ndarray, kind: np.ndarray, batch: np.ndarray, transfer: bool) -> Line:
     nearest = NearestNeighbors(n_neighbors=10).fit(codes).kneighbors()[1]
     found = {"mixing": mixing(codes, batch, kind), "purity": np.mean(kind[nearest] == kind[:, None])}
@@ -132,7 +122,7 @@ def cells(folder: Path) -> Iterator[Line]:
             yield {"data": design} | line | _cell_scores(codes, *known)
         for seed in _SEEDS if design != "15% labelled" else ():
             yield {"data": design, "method": "harmonypy"} | _cell_scores(
-                harmony(x, batch[kept], seed), *known
+                harmony(components(x, seed), batch[kept], seed), *known
             )
 
 
@@ -154,10 +144,14 @@ ROWS: dict[str, Callable[[Path], Iterator[Line]]] = {
 }
 
 
+def _cell(scores: pd.Series) -> str:
+    return f"{scores.mean():.3f} ± {scores.std():.3f}".removesuffix(" ± nan").removesuffix("nan")
+
+
 def summary(lines: pd.DataFrame) -> str:
     """A cell is the mean and the standard deviation over the seeds."""
     runs = lines.groupby([name for name in ("data", "method") if name in lines], sort=False)
-    table = runs.agg(lambda x: f"{x.mean():.3f} ± {x.std():.3f}" if x.notna().any() else "")
+    table = runs.agg(_cell)
     return table.reset_index().to_markdown(index=False)
 
 

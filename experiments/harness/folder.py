@@ -26,8 +26,8 @@ COLUMNS = ["method", "seed", "setting", "metric", "value"]
 _FORMAT = 3
 _LIBRARIES = ("mrlns-nested-vae", "jax", "flax", "optax", "orbax-checkpoint", "numpy", "scikit-learn")
 # The data may move or be saved anew, since its fingerprint is checked. Seeds and methods may be added, and
-# the controls may be turned on or off. The costs change only the report.
-_FREE = ("data", "encoding", "methods", "seeds", "controls", "costs")
+# the controls may be turned on or off. The costs change only the report, and `corrected` the output.
+_FREE = ("data", "encoding", "methods", "seeds", "controls", "costs", "corrected")
 _ENTRIES = ("format", "binary", "config", "preprocessing", "revisions", "versions", "fingerprint")
 _OWN = ("checkpoints", "models", "results.csv", "metrics.csv")
 

@@ -7,6 +7,8 @@ import pandas as pd
 
 from fit_jax.metric import Metric, score_text
 
+_TIE = 0.005
+
 
 class Aim(NamedTuple):
     """Something to keep or to forget.
@@ -37,3 +39,12 @@ def best(scores: pd.Series, metric: Metric) -> str:
     """Returns the words for the best of the methods' scores, as in "pca keeps the most (0.9)"."""
     verb, name = ("keeps", scores.idxmax()) if metric.better == "higher" else ("forgets", scores.idxmin())
     return f"{name} {verb} the most ({score_text(scores[name])})"
+
+
+def better_control(controls: pd.Series, score: float, metric: Metric) -> list[str]:
+    """Returns a sentence on the best of the controls, if it does better than `score`."""
+    sign, verb = (1, "keeps") if metric.better == "higher" else (-1, "forgets")
+    if controls.empty or (sign * controls).max() < sign * score + _TIE:
+        return []
+    name = (sign * controls).idxmax()
+    return [f"The control {name} {verb} more ({score_text(controls[name])} against {score_text(score)})."]

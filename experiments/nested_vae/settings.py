@@ -49,8 +49,12 @@ class CustomPairOptions(PairOptions):
         "of images, 'folder'. With --domain, some or all may be missing, and pairs are then found.",
     ] = ""
     domain: Annotated[str, "The labels to forget, or several, as in donor,batch. Pairs differ in them."] = ""
+    keep: Annotated[str, "Numbers or categories whose effects must survive, as in age,sex or condition."] = ""
+    corrected: Annotated[bool, "Makes --mode=predict write the corrected columns, and not the codes."] = False
     unlabelled: Annotated[str, "The group that marks a row without a label, such as -1."] = ""
-    kind: Annotated[str, "The kind of input. By default, rows with several axes are images."] = ""
+    kind: Annotated[
+        str, "The kind of input, such as counts, embedding or vector. By default it is inferred."
+    ] = ""
     kinds: Kinds = ()
     encoding: EncodingName = "utf-8"
     match_case: MatchCase = False
@@ -120,7 +124,7 @@ BINARY = Binary(
             CustomPairOptions,
             METHODS,
             {"quick": _CUSTOM | {"seeds": 2}, "paper": _CUSTOM | {"seeds": 5}},
-            "experiments.nested_vae.custom:predict",
+            "experiments.nested_vae.predictions:predict",
             revision=2,
         ),
     },

@@ -73,16 +73,14 @@ def one_per_row(flag: str, name: str, array: Any, partial: bool) -> np.ndarray:
     return values
 
 
-def classes(
-    flag: str, name: str, array: np.ndarray, match_case: bool = False
-) -> tuple[np.ndarray, list[str]]:
+def classes(flag: str, name: str, array: np.ndarray) -> tuple[np.ndarray, list[str]]:
     """Returns each row's class number, and the classes' names."""
     names, numbers = np.unique(_varied(flag, name, array), return_inverse=True)
     return numbers.astype(np.int32), [str(label) for label in names]
 
 
 def partial_classes(
-    flag: str, name: str, values: np.ndarray, match_case: bool, unlabelled: str
+    flag: str, name: str, values: np.ndarray, unlabelled: str
 ) -> tuple[np.ndarray, list[str]]:
     """As `classes`, but a missing label, or one that is spelled as `unlabelled`, gets the number −1."""
     text = pd.Series(values.astype(str)).str.casefold().str.removesuffix(".0")

@@ -16,6 +16,7 @@ class LinearTwin(Coder):
     linear_latent: Annotated[int, "The width of the linear twin's code.", "[1, 256]"] = 16
 
     is_control = True
+    revision = 2
 
     def fit(self, trial: Trial, results: Sequence[Result]) -> Weights:
         pair_split = split_pairs(trial.data, trial.seed)

@@ -10,8 +10,9 @@ import numpy as np
 
 from fit_jax.data.dataset import Dataset
 from fit_jax.model import Model, Trial, Weights
+from nested_vae_jax.domains.correction import Correction
 from nested_vae_jax.losses.published import Likelihood
-from nested_vae_jax.pairs.sampler import PairSampler, drawn_pairs, mixed_pairs
+from nested_vae_jax.pairs.sampler import PairSampler, drawn_pairs, mixed_pairs, training_sampler
 from nested_vae_jax.scores.metrics import change_threshold
 from sweep_jax.blocks import blocks
 
@@ -58,7 +59,7 @@ class PairProblem:
 
 
 def sampler(data: Dataset) -> PairSampler:
-    return PairSampler(data.groups, data.domains, data.split.train)
+    return training_sampler(data.groups, data.domains, data.split.train)
 
 
 class Coder(Model):
@@ -69,6 +70,20 @@ class Coder(Model):
     @abstractmethod
     def codes(self, weights: Weights, x: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """Returns the codes of those rows of the encoded inputs `x`."""
+
+    def codes_in(
+        self, weights: Weights, x: np.ndarray, rows: np.ndarray, domains: np.ndarray | None
+    ) -> np.ndarray:
+        """Works as `codes`, given the domain of each row of `x`. A method without offsets ignores those."""
+        return self.codes(weights, x, rows)
+
+    def correction(self, weights: Weights) -> Correction | None:
+        """Returns the offsets of the domains, if the method fitted any."""
+        return Correction.restored(weights[1]["correction"]) if "correction" in weights[1] else None
+
+    def code_source(self, weights: Weights) -> str:
+        """Returns what computes the code: a `network`, a `linear` map, or `both`."""
+        return "linear"
 
     def decoded(self, weights: Weights, x: np.ndarray, rows: np.ndarray) -> dict[str, np.ndarray]:
         """Returns the `reconstruction` of those rows and their `shared` part, where the method has them."""

@@ -17,7 +17,6 @@ from jax import Array
 from fit_jax.data.dataset import Dataset
 from fit_jax.model import Epochs, Tree, Trial, Weights
 from nested_vae_jax.losses.published import reconstruction_loss
-from nested_vae_jax.migrations.weights import upgraded
 from nested_vae_jax.models.coder import Coder, PairProblem, sampler
 from nested_vae_jax.models.networks import Networks
 from sweep_jax import Method, Result, Run, shuffled_batches
@@ -31,6 +30,7 @@ SharedWidth = Annotated[int, "The width of the shared code."]
 
 _Kind = Literal["auto", "mlp", "conv"]
 _BLOCK_VALUES = 2**19
+_FITTED_AFTERWARDS = {"read_out", "correction", "corrects_inputs", "input_components"}  # parts of the state
 
 
 class NeuralCoder(Coder):
@@ -162,7 +162,7 @@ class NeuralCoder(Coder):
     def sweep_arguments(self, trial: Trial) -> dict[str, Any]:
         data = trial.data
         arrays = {"x": data.values[0], "group": data.groups.astype(np.int32)}
-        return {"data": arrays, "epochs": self.epochs, "precision": self.precision, "upgrade": upgraded}
+        return {"data": arrays, "epochs": self.epochs, "precision": self.precision}
 
     def fit(self, trial: Trial, results: Sequence[Result]) -> Weights:
         return results[0].params, results[0].state
@@ -170,14 +170,16 @@ class NeuralCoder(Coder):
     def codes(self, weights: Weights, x: np.ndarray, rows: np.ndarray) -> np.ndarray:
         return self._by_blocks("transform", weights, x, rows)
 
+    def code_source(self, weights: Weights) -> str:
+        return "network"
+
     def decoded(self, weights: Weights, x: np.ndarray, rows: np.ndarray) -> dict[str, np.ndarray]:
         return self._by_blocks("reconstruct", weights, x, rows)
 
     def _by_blocks(self, name: str, weights: Weights, x: np.ndarray, rows: np.ndarray) -> Any:
         floats = {setting for setting, value in self.settings().items() if isinstance(value, float)}
         key = self.program_key({"batch_size", *floats} - set(self.code_settings)), name
-        function = functools.partial(
-            Compiled(key, getattr(self, name), self.precision), *jax.device_put(weights)
-        )
+        own = weights[0], {part: weights[1][part] for part in weights[1].keys() - _FITTED_AFTERWARDS}
+        function = functools.partial(Compiled(key, getattr(self, name), self.precision), *jax.device_put(own))
         size = block_scale() * int(np.clip(_BLOCK_VALUES // x[:1].size, 4, 500))
         return by_blocks(lambda block: function(x[block]), rows, size)

@@ -15,8 +15,8 @@ from fit_jax.data.dataset import Dataset
 from fit_jax.model import Tree
 from nested_vae_jax.pairs.components import fit_components, projected, subsample
 from nested_vae_jax.pairs.held_out import PairSplit
-from nested_vae_jax.pairs.neighbours import domain_shifts
-from nested_vae_jax.pairs.sampler import PairSampler, drawn_pairs
+from nested_vae_jax.pairs.sampler import drawn_pairs, training_sampler
+from nested_vae_jax.pairs.shifts import domain_shifts
 
 _SIZES = (30, 100)  # principal components
 _RIDGES = (1e-5, 1e-3, 0.01, 0.1, 1.0)  # of the mean variance within pairs
@@ -54,12 +54,13 @@ class _Scatter(NamedTuple):
         return slope, -self.mean @ slope
 
 
-def _sampled_pairs(data: Dataset, seed: int) -> np.ndarray:
+def sampled_pairs(data: Dataset, seed: int) -> np.ndarray:
+    """Returns a 2×P sample of the training pairs."""
     count = _MAX_PAIRS if len(data.split.train) <= _MAX_ROWS else _MAX_ROWS
     if data.pairs is not None:
         return data.pairs[subsample(np.arange(len(data.pairs)), count, seed)].T
     with warnings.catch_warnings(action="ignore"):  # Groups without a pair are named elsewhere.
-        sampler = PairSampler(data.groups, data.domains, data.split.train)
+        sampler = training_sampler(data.groups, data.domains, data.split.train)
     return drawn_pairs(sampler, seed, count)
 
 
@@ -68,7 +69,7 @@ def _scatter(data: Dataset, components: Tree, seed: int) -> _Scatter:
 
     If the user gave pairs but no domains, their first and second members count as two domains.
     """
-    pairs = _sampled_pairs(data, seed)
+    pairs = sampled_pairs(data, seed)
     rows = np.union1d(pairs, subsample(data.split.train, _MAX_ROWS, seed))
     z = projected(components, data.values[0], rows)
     differences = np.subtract(*z[np.searchsorted(rows, pairs)])

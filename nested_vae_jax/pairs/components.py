@@ -6,6 +6,11 @@ from fit_jax.data.scales import unit_range
 from fit_jax.model import Tree
 from sweep_jax.blocks import blocks
 
+COMPONENTS, SHARED_COMPONENTS = (
+    50,
+    30,
+)  # Offsets are fitted in all, and rows are compared in the leading ones.
+
 _CLIP = 5.0  # standard deviations. Without it, a column that is rarely set would make a component.
 _MAX_VALUES, _MIN_ROWS = 2**24, 256
 
@@ -40,3 +45,12 @@ def projected(components: Tree, x: np.ndarray, rows: np.ndarray) -> np.ndarray:
     mean, axes = components["mean"].astype(float), components["axes"].astype(float)
     clip = float(components.get("clip", _CLIP))
     return np.concatenate([(_flat(block, clip) - mean) @ axes for block in blocks(x, rows)])
+
+
+def in_turn(rows: np.ndarray, domains: np.ndarray, most: int, seed: int = 0) -> np.ndarray:
+    """Returns a sorted sample of `most` rows. It takes the domains in turn, so small ones stay whole."""
+    import pandas as pd
+
+    shuffled = np.random.default_rng(seed).permutation(rows)
+    turn = pd.Series(shuffled).groupby(domains[shuffled]).cumcount().to_numpy()
+    return np.sort(shuffled[np.argsort(turn, kind="stable")[:most]])

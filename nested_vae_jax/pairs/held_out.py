@@ -113,7 +113,8 @@ def split_pairs(data: Dataset, seed: int) -> PairSplit:
         aside = train[np.isin(data.groups[train], rng.permutation(groups)[: round(share * len(groups))])]
     else:
         strata = np.zeros_like(data.groups) if data.pairs_are_found else data.groups
-        aside = hold_out(train, strata, min(_ROW_SHARE, _MAX_ROWS / len(train)), seed)[1]
+        share, copies = min(_ROW_SHARE, _MAX_ROWS / len(train)), getattr(data, "copies", None)
+        aside = hold_out(train, strata, share, seed, copies)[1]
     kept = None if data.pairs is None else data.pairs[~np.isin(data.pairs, aside).any(axis=1)]
     rest = replace(data, split=Split(np.setdiff1d(train, aside)), pairs=kept)
     held = _held_out(data, aside, rng)

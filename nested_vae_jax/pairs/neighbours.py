@@ -1,145 +1,175 @@
-"""Finds pairs where labels are lacking: mutual nearest neighbours across domains (Haghverdi et al., 2018)."""
+"""Mutual nearest neighbours across domains (Haghverdi et al., 2018), without those that join unlike rows."""
 
 import warnings
-from dataclasses import replace
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 from scipy.sparse.csgraph import minimum_spanning_tree
+from scipy.spatial.distance import cdist
 
-from fit_jax.data.dataset import Dataset
-from nested_vae_jax.pairs.components import fit_components, projected, subsample
-from nested_vae_jax.pairs.sampler import PairSampler, drawn_pairs, with_singletons
+from nested_vae_jax.pairs.components import subsample
+from nested_vae_jax.pairs.matching import block_size, mutual_pairs, neighbourhoods, on_sphere
+from nested_vae_jax.pairs.shifts import domain_shifts
 
-_COMPONENTS, _NEIGHBOURS = 30, 15
-_MAX_ROWS = 20_000  # The search is quadratic, so larger data is sampled.
-_MAX_RELATIVE = 1.2  # A pair with a larger relative distance is rejected.
-_DISJOINT_RELATIVE = 1.5  # Domains with a larger one may have nothing in common.
-_FAR_DOMAINS = 1.1  # times the median relative distance of the longest link in the spanning tree
-_CLUSTERED = 0.85  # a distance between partners, where unrelated rows are √2 apart
-_MIN_SHARE = 0.1  # of some domain's rows must have a partner, or those that do are accidents
-_MIN_PAIRS = 10
-_CURE = "Give `groups` for some rows, or pairs that you know."
+CURE = "Give `groups` for some rows, or pairs that you know."
+MAX_PAIRS = 50_000
+
+_ALL_LINKS, _NEAR_LINKS = 8, 2  # Up to 8 domains are all compared. Among more, each is with its 2 nearest.
+_MAX_DISTANCES, _DOMAIN_ROWS = 4e7, (128, 4096)  # The search is quadratic, so domains are sampled.
+_FAR_PAIR, _FAR_LINK = 1.2, 1.1  # times the usual relative distance of the link, and of the longest needed
+_DISJOINT_RELATIVE = 1.5  # Domains with a larger relative distance may have nothing in common.
+_UNRELATED, _CLUSTERED = 0.2, 0.64  # cosines between partners
+_OWN_NEIGHBOURS = 5
+_REGIONS, _SURPRISE, _ALONG_SHIFT = 6, 5.0, 0.3
 
 
-class _Matches(NamedTuple):
-    """The result of one search for mutual nearest neighbours.
+class FoundPairs(NamedTuple):
+    """The result of a search.
 
     Attributes:
-        pairs: The mutual neighbours, as 2×P row numbers.
-        distance: The distance within each pair.
-        relative: That distance, divided by the smaller radius of the two members' neighbourhoods.
-        nearest: Each row's nearest neighbours in any domain.
+        pairs: 2×P row numbers. Rows of a kind that no other domain has are paired among themselves.
+        matched: For each row, 1 if it has a partner in another domain, 0 if not, and NaN if it was not tried.
     """
 
     pairs: np.ndarray
+    matched: np.ndarray
+
+
+class _Pass(NamedTuple):
+    """One search. `relative` is each pair's `distance` over the radius of its members' neighbourhoods."""
+
+    pairs: np.ndarray
+    link: np.ndarray
     distance: np.ndarray
     relative: np.ndarray
     nearest: np.ndarray
 
+    def medians(self, values: np.ndarray) -> np.ndarray:
+        """Returns the median for each link. None lacks pairs, since its two closest rows are mutual."""
+        return pd.Series(values).groupby(self.link).median().to_numpy() + 1e-6
 
-def _matches(z: np.ndarray, domains: np.ndarray) -> _Matches:
-    from sklearn.neighbors import NearestNeighbors
+
+def _links(z: np.ndarray, domains: np.ndarray, strata: np.ndarray) -> np.ndarray:
+    """Returns the L×2 domains to compare. Their number grows only linearly, and each stratum is connected."""
+    means, links = pd.DataFrame(z).groupby(domains).mean().to_numpy(), []
+    for stratum in np.unique(strata):
+        own = np.random.default_rng(0).permutation(np.flatnonzero(strata == stratum))
+        chosen = np.full((len(own), len(own)), len(own) <= _ALL_LINKS)
+        distances, each = cdist(means[own], means[own]) + 1e-6, np.arange(len(own))
+        chosen[each[:, None], distances.argsort(axis=1)[:, : _NEAR_LINKS + 1]] = True
+        chosen[minimum_spanning_tree(distances).nonzero()] = chosen[each, each - 1] = True
+        links.append(own[np.argwhere(np.triu(chosen | chosen.T, 1))])
+    return np.concatenate(links)
+
+
+def _search(z: np.ndarray, members: Sequence[np.ndarray], links: np.ndarray) -> _Pass:
+    units, size = on_sphere(z), block_size(max(map(len, members)))
+    radii, nearest = np.zeros(len(z)), np.zeros((len(z), _OWN_NEIGHBOURS), int)
+    for rows in members:
+        radii[rows], places = neighbourhoods(units[rows], size)
+        nearest[rows] = rows[places[:, :_OWN_NEIGHBOURS]]
+    parts, distances = [], []
+    for first, second in ((members[a], members[b]) for a, b in links):
+        places, distance = mutual_pairs(units[first], units[second], size)
+        parts.append(np.stack([first[places[0]], second[places[1]]]))
+        distances.append(distance)
+    pairs, distance = np.hstack(parts), np.concatenate(distances)
+    link = np.repeat(np.arange(len(links)), [part.shape[1] for part in parts])
+    return _Pass(pairs, link, distance, distance / (radii[pairs].mean(axis=0) + 1e-3), nearest)
+
+
+def _needed(links: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """Marks the links of the minimum spanning tree of the domains."""
+    graph = sparse.csr_array((lengths, tuple(links.T.astype(np.int32))), (links.max() + 1,) * 2)
+    return np.asarray(minimum_spanning_tree(graph)[tuple(links.T)]).ravel() > 0
+
+
+def some_pairs(pairs: np.ndarray, most: int = MAX_PAIRS) -> np.ndarray:
+    """Returns a sample of 2×P pairs."""
+    return pairs[:, subsample(np.arange(pairs.shape[1]), most)]
+
+
+def _of_other_kinds(z: np.ndarray, moved: np.ndarray, domains: np.ndarray, pairs: np.ndarray) -> np.ndarray:
+    """Marks the pairs that join two related kinds, each of which the other's domain lacks.
+
+    Where most regions of the data differ between domains by one shift and nothing else, a region that differs
+    by something else holds another kind. More or less of the same shift does not count as something else.
+    `moved` is `z` without the shifts.
+    """
+    from sklearn.cluster import KMeans
     from sklearn.preprocessing import normalize
 
-    z, links = normalize(z - z.mean(axis=0)).astype(np.float32), []
-    sizes = np.bincount(domains)
-    for domain in np.flatnonzero(sizes):
-        own, others = np.flatnonzero(domains == domain), np.flatnonzero(domains != domain)
-        count = int(np.clip(len(own) // 5, 1, _NEIGHBOURS))
-        nearest = NearestNeighbors(n_neighbors=count).fit(z[own]).kneighbors(z[others])[1]
-        links.append([np.repeat(others, count), own[nearest].ravel()])
-    asked, found = np.hstack(links)
-    graph = sparse.csr_array((np.ones(len(asked), bool), (asked, found)), (len(z), len(z)))
-    pairs = np.stack(sparse.triu(graph.multiply(graph.T)).nonzero())
-    count = int(np.clip(len(z) // 10, 1, _NEIGHBOURS))
-    radii, nearest = NearestNeighbors(n_neighbors=count).fit(z).kneighbors()
-    distance = np.linalg.norm(z[pairs[0]] - z[pairs[1]], axis=1) + 1e-6
-    return _Matches(pairs, distance, distance / (radii[pairs, -1].min(axis=0) + 1e-3), nearest)
+    regions = KMeans(min(_REGIONS, len(z)), n_init=1, max_iter=20, random_state=0).fit_predict(
+        on_sphere(moved)
+    )
+    cells, some = domains * _REGIONS + regions, some_pairs(pairs)
+    ends, count = cells[some], (domains.max() + 1) * _REGIONS
+    signs = sparse.eye_array(count, format="csr")
+    means = normalize((signs[ends[0]] - signs[ends[1]]).T, "l1")  # over the pairs of each cell
+    sizes, differences = np.bincount(cells[np.unique(some)], minlength=count), np.subtract(*z[some])
+    weights = np.ones(len(differences))
+    for _ in range(5):  # Reweighting leaves the shifts to the regions that agree.
+        shifts = np.subtract(*domain_shifts(differences, domains[some], 0, weights)[domains[some]])
+        squares = np.square(left := means @ (differences - shifts)).sum(axis=1)
+        weights = 1 / (1 + squares[ends].max(axis=0) / (np.median(squares[ends]) + 1e-12)) ** 2
+    surprise = squares * sizes / (np.square(differences - shifts).sum(axis=1).mean() + 1e-12)
+    odd = surprise > _SURPRISE * max(1, np.median(surprise[ends])) ** 2
+    odd &= abs(np.sum(normalize(left) * normalize(means @ shifts), axis=1)) < _ALONG_SHIFT
+    return odd[cells[pairs]].any(axis=0)
 
 
-def _by_link(values: np.ndarray, ends: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Summarises the link between two domains, for each pair that crosses it.
-
-    It returns the median of `values` over the link's pairs, and whether the link belongs to the minimum
-    spanning tree of the domains.
-    """
-    low, high = np.sort(ends, axis=0)
-    table = np.zeros((high.max() + 1, high.max() + 1))
-    table[low, high] = pd.Series(values).groupby([low, high]).transform("median")
-    return table[low, high], minimum_spanning_tree(table).toarray()[low, high] > 0
+def _sampled(z: np.ndarray, domains: np.ndarray, links: int) -> np.ndarray:
+    """Returns the rows to search. A copy of a row would crowd out its other neighbours, so it is left out."""
+    rows = np.random.default_rng(0).permutation(len(z))
+    rows = rows[~pd.DataFrame(np.c_[np.float32(z[rows, :3]), domains[rows]]).duplicated()]
+    most = np.clip(np.sqrt(_MAX_DISTANCES / links) // 128 * 128, *_DOMAIN_ROWS)
+    return np.sort(rows[pd.Series(rows).groupby(domains[rows]).cumcount() < most])
 
 
-def domain_shifts(differences: np.ndarray, ends: np.ndarray) -> np.ndarray:
-    """Fits each domain's offset by least squares, from P differences and their 2×P domains."""
-    members = sparse.eye_array(ends.max() + 1, format="csr")
-    steps = members[ends[0]] - members[ends[1]]
-    return np.linalg.lstsq((steps.T @ steps).toarray(), steps.T @ differences, rcond=1e-10)[0]
-
-
-def mutual_neighbours(z: np.ndarray, domains: np.ndarray) -> np.ndarray:
-    """Returns 2×P rows of `z` that are mutual neighbours across two domains, and not far apart.
+def mutual_neighbours(z: np.ndarray, domains: np.ndarray, strata: np.ndarray | None = None) -> FoundPairs:
+    """Pairs rows of `z` that are mutual neighbours across two domains of one stratum, and not far apart.
 
     Centring each domain would align domains that hold different things. So a first search links each domain
     to the nearest others only, and those pairs give each domain's shift. A second search without the shifts
-    refuses pairs, and whole links between two domains, that are far by the standard of a row's neighbours.
-    Rows of a kind that no other domain has are paired among themselves, so that they stay a cluster.
+    refuses pairs, and whole links between two domains, that are far by the standard of the others.
+
+    Args:
+        z: The N×d rows.
+        domains: Each row's domain. Every number from 0 to the largest occurs.
+        strata: Each domain's stratum. By default, all share one.
     """
-    first = _matches(z, domains)
-    linked = first.pairs[:, _by_link(first.distance, domains[first.pairs])[1]]
-    shifts = domain_shifts(np.subtract(*z[linked]), domains[linked])
-    pairs, distance, relative, nearest = _matches(z - shifts[domains], domains)
-    usual, in_tree = _by_link(relative, domains[pairs])
-    near = (relative < _MAX_RELATIVE) & (usual <= _FAR_DOMAINS * usual[in_tree].max())
-    pairs, alone = pairs[:, near], ~np.isin(np.arange(len(z)), pairs[:, near])
-    if pd.Series(~alone).groupby(domains).mean().max() < _MIN_SHARE:
-        return pairs[:, :0]
-    before, needed = _by_link(first.relative, domains[first.pairs])
-    if before[needed].max() > _DISJOINT_RELATIVE and (
-        alone.mean() > 0.2 or np.median(distance[near]) > _CLUSTERED
+    count, matched = domains.max() + 1, np.full(len(z), np.nan)
+    links = _links(z, domains, np.zeros(count, int) if strata is None else strata)
+    rows = _sampled(z, domains, len(links))
+    z, domains = z[rows], domains[rows]
+    members = list(pd.Series(domains).groupby(domains).indices.values())
+    first = _search(z, members, links)
+    needed = _needed(links, first.medians(first.distance))
+    linked = some_pairs(first.pairs[:, needed[first.link]])
+    moved = z - domain_shifts(np.subtract(*z[linked]), domains[linked], count)[domains]
+    second = _search(moved, members, links)
+    usual = second.medians(second.relative)
+    near = usual <= _FAR_LINK * max(usual[_needed(links, usual)].max(), 1)
+    pairs = second.pairs[:, near[second.link] & (second.relative < _FAR_PAIR * usual.clip(1)[second.link])]
+    a, b = (moved - moved.mean(axis=0))[some_pairs(pairs)]
+    likeness = np.median(
+        np.sum(a * b, axis=1) / (np.linalg.norm(a, axis=1) * np.linalg.norm(b, axis=1) + 1e-12)
+    )
+    if likeness < _UNRELATED:
+        return FoundPairs(pairs[:, :0], matched)
+    pairs = pairs[:, ~_of_other_kinds(z, moved, domains, pairs)]
+    matched[rows] = paired = np.isin(np.arange(len(z)), pairs)
+    alone = ~paired & (paired[second.nearest].mean(axis=1) < 0.5)
+    if first.medians(first.relative)[needed].max() > _DISJOINT_RELATIVE and (
+        alone.mean() > 0.2 or likeness < _CLUSTERED
     ):
         warnings.warn(
             "Some domains lie far apart, and no shared clusters show that they hold the same kinds of rows. "
-            f"If they have nothing in common, their pairs join unlike rows. {_CURE}",
+            f"If they have nothing in common, their pairs join unlike rows. {CURE}",
             stacklevel=2,
         )
-    alone &= alone[nearest].mean(axis=1) > 0.5
-    own = np.stack([np.repeat(np.flatnonzero(alone), nearest.shape[1]), nearest[alone].ravel()])
-    return np.hstack([pairs, own[:, np.ptp(domains[own], axis=0) == 0]])
-
-
-def with_found_pairs(data: Dataset) -> Dataset:
-    """Pairs the training rows of encoded data in which some or all `groups` are −1, for unlabelled.
-
-    Labelled rows are paired by their groups, and no found pair joins two groups. Each unlabelled row then
-    becomes a group of its own.
-    """
-    (x,), train, groups = data.values, data.split.train, data.groups
-    labelled, parts = train[groups[train] >= 0], [np.zeros((2, 0), int)]
-    if data.domains is not None and len(np.unique(data.domains[train])) > 1:
-        # Taking the domains in turn keeps a small one whole.
-        shuffled = np.random.default_rng(0).permutation(train)
-        turn = pd.Series(shuffled).groupby(data.domains[shuffled]).cumcount().to_numpy()
-        rows = np.sort(shuffled[np.argsort(turn, kind="stable")[:_MAX_ROWS]])
-        z = projected(fit_components(x, rows, _COMPONENTS), x, rows)
-        found = rows[mutual_neighbours(z, data.domains[rows])]
-        parts.append(found[:, (groups[found].min(axis=0) < 0) | (np.ptp(groups[found], axis=0) == 0)])
-    elif not len(labelled):
-        raise ValueError(
-            f"There is only one domain, so no pair can cross two and nothing is forgotten. {_CURE}"
-        )
-    crosses = len(parts) > 1
-    cells = pd.Series(data.domains[labelled] if crosses else labelled).groupby(groups[labelled])
-    if len(pairable := labelled[cells.transform("nunique") > 1]):
-        count = max(parts[-1].shape[1] * len(pairable) // len(train), min(len(pairable), _MAX_ROWS))
-        sampler = PairSampler(groups, data.domains if crosses else None, subsample(pairable, _MAX_ROWS))
-        parts.append(drawn_pairs(sampler, 0, count if crosses else 10 * count))
-    if (pairs := np.hstack(parts)).shape[1] < _MIN_PAIRS:
-        raise ValueError(
-            f"There are only {pairs.shape[1]} pairs of close mutual neighbours or of labelled rows, so the "
-            f"rows are too few or the domains have nothing in common to learn. {_CURE}"
-        )
-    own = with_singletons(groups)
-    return replace(data, groups=own, pairs=pairs.T, pairs_are_found=True)
+    own = np.stack([np.repeat(np.flatnonzero(alone), _OWN_NEIGHBOURS), second.nearest[alone].ravel()])
+    return FoundPairs(rows[some_pairs(np.hstack([pairs, own[:, own[0] != own[1]]]))], matched)

@@ -150,6 +150,26 @@ class PairSampler:
         return Drawn(_DrawEpoch(batch_size), tables, steps, (2, batch_size), self._extremes)
 
 
+def crosses_domains(groups: np.ndarray, domains: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Marks every row whose group has two or more domains among `rows`."""
+    cells = np.unique(groups[rows].astype(int) * (domains.max() + 1) + domains[rows])
+    return np.bincount(cells // (domains.max() + 1), minlength=groups.max() + 1)[groups] > 1
+
+
+def training_sampler(
+    groups: np.ndarray, domains: np.ndarray | None, rows: np.ndarray, must_cross: bool = True
+) -> PairSampler:
+    """Returns a sampler that also pairs a group that only one domain has, within that domain.
+
+    With `must_cross`, it refuses data in which no group has two domains.
+    """
+    if domains is not None:
+        crosses = crosses_domains(groups, domains, rows)
+        if crosses[rows].any() or not must_cross:
+            domains = np.where(crosses, domains, np.arange(len(domains)))
+    return PairSampler(groups, domains, rows)
+
+
 def drawn_pairs(sampler: PairSampler, seed: int, count: int) -> np.ndarray:
     """Returns the sampler's 2×count rows on the host. Similar counts share one program."""
     return np.asarray(sampler.sample(jax.random.key(seed), bucket(count, _MIN_ROWS)))[:, :count]

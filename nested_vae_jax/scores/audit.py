@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from sklearn.metrics import recall_score
 
+from nested_vae_jax.pairs.components import SHARED_COMPONENTS
 from nested_vae_jax.pairs.sampler import with_singletons
 from nested_vae_jax.scores import probes
 
@@ -47,10 +48,20 @@ def _of_domains(
     }
 
 
+def _of_neighbours(
+    codes: Mapping[str, np.ndarray], inputs: np.ndarray, domains: np.ndarray
+) -> dict[str, float]:
+    found = {name: probes.neighbours_kept(inputs, own, domains) for name, own in codes.items()}
+    return {name: kept for name, (kept, _) in found.items()} | {"chance": found["code"][1]}
+
+
 def audited(
-    codes: Mapping[str, np.ndarray], groups: np.ndarray | None, domains: np.ndarray | None
+    code: np.ndarray, components: np.ndarray, groups: np.ndarray | None, domains: np.ndarray | None
 ) -> pd.DataFrame:
-    """Returns a row for each score, with a column for each of the `codes` and one for chance."""
+    """Returns a row for each score, and columns for the code, as many of the `components`, and chance."""
+    codes = {"code": code, "pca": components[:, : code.shape[1]]}
     table = {} if groups is None else _of_groups(codes, groups)
-    table |= {} if domains is None else _of_domains(codes, domains, groups)
+    if domains is not None:
+        table |= _of_domains(codes, domains, groups)
+        table["neighbours_kept"] = _of_neighbours(codes, components[:, :SHARED_COMPONENTS], domains)
     return pd.DataFrame(table).T.rename_axis("score")

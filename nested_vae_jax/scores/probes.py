@@ -13,7 +13,7 @@ MATCHING = ("verification_auc", "retrieval_accuracy")
 MIN_TO_DIVIDE = 5  # rows of a group, for it to be both trained on and scored
 
 _MAX_ROWS = 2000
-_NEIGHBOURS = 10
+_NEIGHBOURS, _OWN_NEIGHBOURS = 10, 15
 
 
 def can_match(groups: np.ndarray) -> bool:
@@ -71,6 +71,24 @@ def mixing(codes: np.ndarray, domains: np.ndarray, groups: np.ndarray | None = N
         expected = np.mean(len(rows) - np.bincount(own)[own]) / (len(rows) - 1)
         shares.append(np.mean(own[search.fit(codes[rows]).kneighbors()[1]] != own[:, None]) / expected)
     return float(np.mean(shares))
+
+
+def neighbours_kept(before: np.ndarray, after: np.ndarray, domains: np.ndarray) -> tuple[float, float]:
+    """Returns the share of a row's 15 nearest rows in its own domain that stay so, and that share by chance.
+
+    It needs no labels, and falls when a code blurs or merges what a domain kept apart. A domain with fewer
+    than 31 rows has fewer neighbours.
+    """
+    kept, chances = [np.zeros(0)], [np.zeros(0)]
+    for domain in np.flatnonzero(np.bincount(domains) > 2):
+        rows = np.flatnonzero(domains == domain)
+        search = NearestNeighbors(n_neighbors=min(_OWN_NEIGHBOURS, (len(rows) - 1) // 2))
+        old, new = (search.fit(points[rows]).kneighbors()[1] for points in (before, after))
+        kept.append((old[:, :, None] == new[:, None]).any(axis=2).mean(axis=1))
+        chances.append(np.full(len(rows), old.shape[1] / (len(rows) - 1)))
+    if len(kept) == 1:
+        return np.nan, np.nan
+    return float(np.concatenate(kept).mean()), float(np.concatenate(chances).mean())
 
 
 def probed(

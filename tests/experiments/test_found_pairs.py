@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import anndata
 import h5py
 import numpy as np
 import pandas as pd
@@ -64,7 +65,6 @@ def test_true_pairs_train_a_pilot_and_evaluate_the_same_from_the_checkpoints(she
 
 
 def test_with_anndata_an_h5ad_file_is_read_and_its_genes_go_by_name(shell):
-    anndata = pytest.importorskip("anndata")
     types = pd.Categorical(np.where(np.arange(600) % 3, None, KIND.astype(str)))
     obs = pd.DataFrame({"type": types, "batch": BATCH}, index=[f"c{i}" for i in range(600)])
     cells = anndata.AnnData(sparse.csr_matrix(X), obs, pd.DataFrame(index=[f"g{i}" for i in range(20)]))
@@ -93,3 +93,42 @@ def test_the_exported_method_is_the_one_that_also_forgets(shell):
     assert means["pca", "valid_overall"] < 0.05 < means["linear", "valid_overall"]
     assert "linear is best at keeping the groups while forgetting the domains" in shell.out
     assert "from linear" in shell("nested-vae --mode=predict --data=d.npz --output=codes.csv").out
+
+
+def test_corrected_columns_keep_a_covariate_and_equal_the_estimators(shell):
+    age = 30 + 15 * BATCH + RNG.normal(0, 8, 600)
+    table = pd.DataFrame(X + 0.1 * age[:, None]).add_prefix("x_").assign(site=BATCH, age=age)
+    table.to_csv("d.csv", index=False), table.drop(columns=["site", "age"]).to_csv("bare.csv", index=False)
+    shell(f"{CUSTOM},nested_vae_plus --data=d.csv --domain=site --keep=age")
+    assert "That code comes from a linear map" in shell.out
+    assert f"survive at a rate of {shell.means()['nested_vae_plus', 'neighbours_kept']:.3f}" in shell.out
+    assert "The control pca keeps more" in shell.out
+    columns = table.filter(like="x_")
+    expected = NestedVAE(random_state=0).fit(columns, domains=BATCH, keep=age).correct(columns, domains=BATCH)
+    shell("nested-vae --mode=predict --data=d.csv --corrected --output=out.csv")
+    pd.testing.assert_frame_equal(pd.read_csv("out.csv").drop(columns="id"), expected, atol=1e-3)
+    shell("nested-vae --mode=predict --data=bare.csv --corrected --output=out.h5ad")
+    assert np.isclose(anndata.read_h5ad("out.h5ad").X, expected, atol=1e-3).mean() > 0.95
+    shell.refused(
+        "nested-vae --mode=predict --data=d.csv --corrected --methods=pca --output=o.csv", "--corrected"
+    )
+
+
+def test_counts_go_in_and_an_h5ad_file_comes_out_with_a_new_batch_mapped(shell):
+    obs = pd.DataFrame({"batch": np.array(list("abc"))[BATCH]}, index=[f"c{i}" for i in range(600)])
+    cells = anndata.AnnData(
+        RNG.poisson(np.exp(2 + X / 4)), obs, pd.DataFrame(index=[f"g{i}" for i in range(20)])
+    )
+    cells[:400].copy().write_h5ad("old.h5ad"), (new := cells[400:, 1:].copy()).write_h5ad("new.h5ad")
+    shell(f"{CUSTOM} --methods=nested_vae_plus --data=old.h5ad --domain=batch")
+    assert (
+        "domains are new"
+        in shell("nested-vae --mode=predict --data=new.h5ad --corrected --output=o.h5ad").err
+    )
+    with pytest.warns(UserWarning, match="lacks 1 of|empty cells"):
+        model = NestedVAE.load("run/models/nested_vae_plus.npz").add_domains(new, domains="batch")
+        codes, corrected = model.transform(new, domains="batch"), model.correct(new, domains="batch")
+    found = anndata.read_h5ad("o.h5ad")
+    assert found.obs_names.equals(new.obs_names) and found.X.max() < 10
+    np.testing.assert_allclose(found.X, corrected.X, atol=1e-4)
+    np.testing.assert_allclose(found.obsm["X_nested"], codes, atol=1e-4)

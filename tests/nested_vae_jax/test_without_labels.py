@@ -1,18 +1,23 @@
 """Pairs that are found, partial labels, the audit, AnnData and scikit-learn's conventions."""
 
+import tracemalloc
+
 import anndata
 import numpy as np
 import pandas as pd
 import pytest
 import sklearn
 from scipy import sparse
+from sklearn.datasets import load_digits
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import cross_val_score
+from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 
 from nested_vae_jax import NestedVAE
 from nested_vae_jax.pairs.neighbours import mutual_neighbours
-from nested_vae_jax.scores.probes import mixing
+from nested_vae_jax.pairs.sampler import drawn_pairs, training_sampler
+from nested_vae_jax.scores.probes import mixing, neighbours_kept
 
 RNG = np.random.default_rng(0)
 KIND, BATCH = np.arange(600) % 4, np.arange(600) // 200
@@ -37,7 +42,7 @@ def test_mixing_by_hand():
     ids=["all types everywhere", "a type in one batch", "two batches share no type"],
 )
 def test_found_pairs_share_their_type_and_cover_the_rows(kept):
-    pairs = mutual_neighbours(X[kept], BATCH[kept])
+    pairs = mutual_neighbours(X[kept], BATCH[kept]).pairs
     assert np.mean(np.equal(*KIND[kept][pairs])) > 0.99
     assert len(np.unique(pairs)) > 0.95 * kept.sum()
 
@@ -45,7 +50,7 @@ def test_found_pairs_share_their_type_and_cover_the_rows(kept):
 def test_without_labels_the_default_method_keeps_the_type_and_forgets_the_batch_of_new_rows():
     new = RNG.random(600) < 0.4
     cells = anndata.AnnData(X, {"type": KIND.astype(str), "batch": BATCH.astype(str)})
-    model = NestedVAE(hidden=(32,), epochs=60, random_state=0).fit(cells[~new], domains="batch")
+    model = NestedVAE(random_state=0).fit(cells[~new], domains="batch")
     audit = model.audit(cells[new], "type", "batch")
     assert list(audit) == ["code", "pca", "chance"]
     assert audit.code.group_accuracy > 0.97
@@ -130,16 +135,87 @@ def test_with_anndata_labels_and_genes_go_by_name(tmp_path):
     np.testing.assert_allclose(loaded.transform(cells[:, ::-1]), model.transform(cells), atol=1e-4)
     assert model.audit(cells, "type", ["batch"]).code.mixing > 0.85
     assert model.score(cells, "type") > 0.95
-    with pytest.raises(ValueError, match="lacks the var_names"):
-        model.transform(cells[:, 1:])
+    with pytest.raises(ValueError, match="no column 'g0'"):
+        model.transform(cells[:, 5:])
     with pytest.raises(ValueError, match="obs has no column"):
         linear().fit(cells, domains="donor")
 
 
+def test_neighbours_kept_by_hand():
+    """Each of four rows has one neighbour. Moving a domain changes none, and moving one row changes two."""
+    line, halves = np.array([0.0, 1, 5, 6] * 2)[:, None], np.arange(8) // 4
+    assert neighbours_kept(line, line + 99 * halves[:, None], halves) == (1, 1 / 3)
+    assert neighbours_kept(line, line + 20 * (np.arange(8) == 0)[:, None], halves)[0] == 6 / 8
+
+
+def test_the_audits_pca_comes_from_the_training_rows():
+    kind = RNG.integers(7, size=1100)
+    x = RNG.normal(0, 0.25, (7, 400))[kind] + RNG.normal(size=(1100, 400))
+    model = NestedVAE("pca", n_components=16, random_state=0).fit(x[:1000], kind[:1000])
+    code, pca, _ = model.audit(x[1000:], kind[1000:]).loc["verification_auc"]
+    assert code == pytest.approx(pca, abs=0.02)
+
+
+def test_related_types_that_never_share_a_batch_stay_apart():
+    rng = np.random.default_rng(0)
+    centres = rng.normal(0, 1.5, (4, 40))
+    centres[3] = centres[2] + rng.normal(0, 0.7, 40)
+    batch, kind = rng.integers(2, size=900), rng.integers(3, size=900)
+    kind[(kind == 2) & (batch == 1)] = 3
+    x = centres[kind] + rng.normal(size=(900, 40)) + rng.normal(size=(2, 40))[batch]
+    codes = NestedVAE(random_state=0).fit(x[:600], domains=batch[:600]).transform(x)
+    train, test = np.flatnonzero(kind[:600] >= 2), 600 + np.flatnonzero(kind[600:] >= 2)
+    assert KNeighborsClassifier(10).fit(codes[train], kind[train]).score(codes[test], kind[test]) > 0.85
+    assert mixing(codes[kind < 2], batch[kind < 2], kind[kind < 2]) > 0.9
+
+
+def test_copies_of_rows_do_not_crowd_out_their_partners():
+    codes = linear().fit(np.tile(X[::7], (20, 1)), domains=np.tile(BATCH[::7], 20)).transform(X)
+    assert mixing(codes, BATCH, KIND) > 0.7
+
+
+def test_the_search_needs_no_more_memory_for_more_domains():
+    rng, peaks = np.random.default_rng(0), {}
+    for count in 6, 6, 60:  # The first search pays for the imports.
+        batch = np.arange(3000) % count
+        x = np.tile(X, (5, 1)) + rng.normal(size=(count, 20))[batch] + rng.normal(size=(3000, 20))
+        tracemalloc.start() if peaks else None
+        mutual_neighbours(x, batch)
+        peaks[count] = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+    assert peaks[60] < 2 * peaks[6]
+
+
+def test_a_group_that_only_one_domain_has_is_paired_within_it():
+    groups, domains = np.array([0, 0, 0, 1, 1]), np.array([0, 0, 1, 1, 1])
+    pairs = drawn_pairs(training_sampler(groups, domains, np.arange(5)), 0, 200)
+    assert set(map(tuple, np.sort(pairs.T))) == {(0, 2), (1, 2), (3, 4)}
+
+
 @pytest.mark.slow
-def test_blood_cells_are_corrected_without_labels(real_data):
-    file = np.load(real_data / "pairs/pbmc.npz")
-    model = NestedVAE(random_state=0).fit(file["x"], domains=file["domain"])
-    audit = model.audit(file["x"], file["group"], file["domain"])
-    assert audit.code.mixing > 0.97
+def test_labels_can_show_that_the_network_is_needed():
+    """The class is the distance from the centre, which no linear code of one coordinate shows."""
+    x, batch = RNG.normal(size=(1500, 3)), np.arange(1500) % 3
+    kind = np.where(np.arange(1500) % 10, np.linalg.norm(x, axis=1) > 1.5, np.nan)
+    model = NestedVAE(hidden=(32,), n_components=1, random_state=0).fit(x + batch[:, None], kind, batch)
+    assert model.code_source_ == "network"
+    kind = np.where(np.arange(600) % 10, KIND, np.nan)
+    assert model.set_params(n_components=None, epochs=1).fit(X, kind, BATCH).code_source_ == "linear"
+
+
+@pytest.mark.slow
+def test_with_labels_the_default_code_forgets_a_scanners_pattern():
+    (pixels, digit), rng = load_digits(return_X_y=True), np.random.default_rng(0)
+    scanner = rng.integers(3, size=len(digit))
+    x = pixels + rng.normal(0, 4, (3, 64))[scanner] + rng.normal(size=pixels.shape)
+    model = NestedVAE(random_state=0).fit(x[::2], digit[::2], scanner[::2])
+    audit = model.audit(x[1::2], digit[1::2], scanner[1::2]).code
+    assert audit.group_accuracy > 0.95 and audit.domain_accuracy < 0.42
+
+
+@pytest.mark.slow
+def test_new_blood_cells_are_corrected_without_labels(real_data):
+    x, kind, batch = (np.load(real_data / "pairs/pbmc.npz")[name] for name in ("x", "group", "domain"))
+    audit = NestedVAE(random_state=0).fit(x[::2], domains=batch[::2]).audit(x[1::2], kind[1::2], batch[1::2])
+    assert audit.code.mixing > 0.85
     assert audit.code.retrieval_accuracy > audit.pca.retrieval_accuracy

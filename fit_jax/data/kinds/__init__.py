@@ -14,6 +14,8 @@ from fit_jax.data.cells.registry import CHOICES, is_column_kind
 from fit_jax.data.faults import Faults
 from fit_jax.data.forms import is_numeric
 from fit_jax.data.kinds.base import Encoding, has_gaps
+from fit_jax.data.kinds.counts import Counts
+from fit_jax.data.kinds.embedding import Embedding
 from fit_jax.data.kinds.image import Image
 from fit_jax.data.kinds.sequence import PaddedSequence
 from fit_jax.data.kinds.table import MixedColumns
@@ -26,6 +28,8 @@ KINDS: dict[str, type[Encoding]] = {
     "sequence": PaddedSequence,
     "image": Image,
     "table": MixedColumns,
+    "counts": Counts,
+    "embedding": Embedding,
 }
 
 
