@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy import stats
 from sklearn.linear_model import LogisticRegression, Ridge
-from sklearn.metrics import get_scorer, log_loss, mean_squared_error
+from sklearn.metrics import log_loss, mean_squared_error
 
 from mrlns_jax import audit_modalities, choose_modalities
 from mrlns_jax.audit.modalities import NECESSARY, SUFFICIENT
@@ -60,6 +61,14 @@ def _joined(X: dict[str, np.ndarray], names: Any) -> np.ndarray:
     return np.hstack([X[name] for name in names])
 
 
+def _score(model: Any, x: np.ndarray, y: np.ndarray) -> float:
+    """Returns the default metric, AUC or R², without the checks that take most of scikit-learn's time."""
+    if y.dtype != bool:
+        return 1 - np.mean((model.predict(x) - y) ** 2) / y.var()
+    ranks = stats.rankdata(model.decision_function(x))
+    return (ranks[y].mean() - (y.sum() + 1) / 2) / (~y).sum()
+
+
 @functools.cache
 def _population(kind: Simulated) -> tuple[dict[str, np.ndarray], np.ndarray, pd.DataFrame]:
     """Returns many fresh rows, and how far each source's true shares of the gain are above their lines."""
@@ -84,9 +93,9 @@ def outcome(kind: Simulated, rows: int, seed: int) -> dict[str, float]:
     audit = audit_modalities(kind.estimator(), X, y, groups=groups, random_state=seed)[margins.columns]
     decided, clear = audit.notna().to_numpy(), margins.abs().to_numpy() > _CLEAR
     wrong = decided & (audit.fillna(False).to_numpy(bool) != (margins > 0).to_numpy())
-    sets = choose_modalities(kind.estimator(), X, y, groups=groups, random_state=seed)
-    best, scorer = sets[sets.recommended].iloc[0], get_scorer("roc_auc" if kind.classes else "r2")
-    whole, own = (scorer(kind.fitted(X, y, m), _joined(fresh, m), labels) for m in (X, best.modalities))
+    sets = choose_modalities(kind.estimator(), X, y, scoring=_score, groups=groups, random_state=seed)
+    best = sets[sets.recommended].iloc[0]
+    whole, own = (_score(kind.fitted(X, y, m), _joined(fresh, m), labels) for m in (X, best.modalities))
     smaller = len(best.modalities) < len(X)
     return {
         "data sets": 1,

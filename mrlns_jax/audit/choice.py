@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from mrlns_jax.audit import words
+from mrlns_jax.audit.calibration import constant_losses
 from mrlns_jax.audit.held_out import HeldOut
 from mrlns_jax.audit.scorer import HeldOutScorer
 from mrlns_jax.audit.search import Subset, cost_of, frontier
@@ -97,9 +98,11 @@ def chosen(data: HeldOut, costs: Any = None, scoring: Any = None, tolerance: flo
     if not (isinstance(tolerance, numbers.Real) and 0 <= tolerance < 1):
         raise ValueError(f"tolerance is a share, so it must be from 0 to below 1, not {tolerance!r}.")
     prices, scorer = checked_costs(costs, data.names), HeldOutScorer(scoring, data)
+    labels = data.labels[data.rows]
+    sizes = constant_losses(labels, True) + 1e-9 if data.classifies else np.ones(len(labels))
 
     def measured(predicted: Predicted) -> Measured:
-        return data.units.jackknife(functools.partial(scorer, predicted))
+        return data.units.jackknife(functools.partial(scorer, predicted), sizes)
 
     scores = {subset: measured(each) for subset, each in _best_sets(data, scorer, prices).items()}
     chance, whole = measured(scorer.constant), scores[data.names]
@@ -136,8 +139,9 @@ def _best_sets(data: HeldOut, scorer: HeldOutScorer, costs: Mapping[str, float])
 
     @functools.cache
     def scores(subset: Subset) -> np.ndarray:
-        predicted = data.predicted(subset)
-        return np.nan_to_num([scorer(predicted, mask) for mask in masks], nan=-1e300)
+        """Where the other folds lack a class that the scorer needs, all rows choose."""
+        found = [scorer(data.predicted(subset), mask) for mask in masks]
+        return np.nan_to_num(found, nan=found[0] if np.isfinite(found[0]) else -1e300)
 
     named, *by_part = (
         frontier(lambda subset, k=k: scores(subset)[k], costs, np.nan_to_num(scorer(scorer.constant, mask)))  # type: ignore[misc]
@@ -160,7 +164,7 @@ def _summary(
 ) -> str:
     """All modalities are described by what they add to the best set that costs less."""
     if not useful:
-        return f"No set of modalities can be told from a constant prediction by its {metric}."
+        return f"No set of modalities can be told from a constant prediction by its {metric.removeprefix('negative ')}."
     keep = f"Keep {words.listed(line['modalities'])}"
     complete = line["modalities"] == data.names
     if complete and not cheaper:

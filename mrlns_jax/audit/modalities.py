@@ -112,7 +112,7 @@ def audited(data: HeldOut) -> pd.DataFrame:
 def _verdict(gain: Measured, necessity: Measured, sufficiency: Measured, rows: int) -> dict[str, Any]:
     if rows < _MIN_ROWS:
         return _no_verdict(f"only {rows} held-out rows have it, and it takes {_MIN_ROWS}", _MIN_ROWS - rows)
-    if gain.units < 2:
+    if len(gain.pulls) < 2:
         return _no_verdict("only one group has it", rows)
     if not gain.interval().positive:
         reason = "the model cannot be told from a constant prediction"

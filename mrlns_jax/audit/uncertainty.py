@@ -36,13 +36,13 @@ class Measured:
         value: The figure.
         pulls: U numbers that add up to zero, one for each unit or block of units.
         parts: U numbers from 0: the fold that held out each of them.
-        units: The number of independent rows or groups.
+        units: How many independent rows or groups the data is worth.
     """
 
     value: float
     pulls: np.ndarray
     parts: np.ndarray
-    units: int
+    units: float
 
     def __sub__(self, other: "Measured") -> "Measured":
         return replace(self, value=self.value - other.value, pulls=self.pulls - other.pulls)
@@ -68,6 +68,15 @@ class Measured:
         return Interval(float(self.value), float(self.value - half), float(self.value + half))
 
 
+def _worth(units: np.ndarray, sizes: np.ndarray) -> float:
+    """Returns the number of units, or fewer if a few of them dominate, as those of a rare class do.
+
+    That is three times Kish's effective number, which for squares of Gaussians is a third of the units.
+    """
+    totals = np.bincount(units, sizes)
+    return min(len(totals), 3 * totals.sum() ** 2 / (totals @ totals))
+
+
 class Units:
     """Says which of R held-out predictions are independent of each other.
 
@@ -88,14 +97,20 @@ class Units:
         units, members = np.unique(self.numbers[where], return_inverse=True)
         ratio = gains.sum() / losses.sum()
         pulls = np.bincount(members, gains - ratio * losses) / losses.sum()
-        return Measured(ratio, pulls, self._parts[units], len(units))
+        return Measured(ratio, pulls, self._parts[units], _worth(members, losses))
 
-    def jackknife(self, score: Callable[[np.ndarray], float]) -> Measured:
-        """Returns any `score` of a mask of the predictions, by leaving out one block of units at a time."""
+    def jackknife(self, score: Callable[[np.ndarray], float], sizes: np.ndarray) -> Measured:
+        """Returns any `score` of a mask of the predictions, by leaving out one block of units at a time.
+
+        `sizes` says how much each prediction counts. A block without which there is no score pulls nothing.
+        """
         order = np.lexsort((self._order, self._parts))
         each = _BLOCKS // (self._parts.max() + 1)
         blocks = self._parts * each + np.argsort(order) % each
         kinds, own = np.unique(blocks), blocks[self.numbers]
-        without = np.array([score(own != block) for block in kinds if len(kinds) > 1] or [np.nan])
+        value = score(own >= 0)
+        without = np.nan_to_num(
+            [score(own != block) if len(kinds) > 1 else value for block in kinds], nan=value
+        )
         pulls = (without.mean() - without) * (1 - 1 / len(kinds))
-        return Measured(score(own >= 0), pulls, kinds // each, len(blocks))
+        return Measured(value, pulls, kinds // each, _worth(self.numbers, sizes))

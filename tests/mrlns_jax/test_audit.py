@@ -139,6 +139,14 @@ def test_few_rows_leave_a_needed_modality_undecided_and_the_rows_asked_for_mostl
     assert np.mean([audited(60 + line.more_rows, n).more_rows == 0 for n, line in enumerate(undecided)]) > 0.7
 
 
+def test_three_positive_rows_decide_nothing():
+    x, _ = planted("noise")
+    table = audit_modalities(
+        LogisticRegression(), x, x["a"][:, 0] > np.sort(x["a"][:, 0])[-4], random_state=0
+    )
+    assert table.sufficient.a is pd.NA and table.necessary.b is pd.NA
+
+
 def test_a_modality_is_judged_on_the_rows_that_have_it():
     """The assay decides the label. Noise that only the ill rows tend to have must earn nothing by that."""
     assay, blur, noise = np.random.default_rng(0).normal(size=(3, 1000, 1))

@@ -97,6 +97,13 @@ def test_a_set_that_only_beats_an_overfitted_whole_is_not_recommended():
     assert kept(LeastSquares(), X, a + b + 0.7 * noise) == ("a", "b")
 
 
+def test_a_class_of_one_row_does_not_hide_what_a_set_gains():
+    a, b = normal(2, rows=300)
+    y = np.r_[3, np.digitize(a[1:], [-0.5, 0.5])]
+    sets = choose_modalities(LogisticRegression(), {"a": a, "b": b}, y, scoring="roc_auc_ovr", random_state=0)
+    assert sets.notna().drop(columns="within_tolerance").all(axis=None) and sets.summary[0].startswith("Keep")
+
+
 def test_a_rare_source_is_named_as_such():
     a, b, noise = normal(3, rows=400)
     X = {"a": a, "b": np.where(np.arange(400) < 40, b, np.nan)}
@@ -212,7 +219,7 @@ def test_an_interval_by_hand():
     assert figure.interval(0, chosen=True).high == pytest.approx(1 + 3.182 * np.sqrt(16 + 16 / 3), abs=0.01)
     assert (figure - figure).interval(1).high == pytest.approx(3.182 * 2 / 4, abs=0.01)
     values, units = normal(1, rows=30)[0], Units(np.arange(30), np.arange(30) % 3)
-    pulls = units.jackknife(lambda kept: values[kept].mean()).pulls
+    pulls = units.jackknife(lambda kept: values[kept].mean(), np.ones(30)).pulls
     assert len(pulls) * pulls.var(ddof=1) == pytest.approx(values.var(ddof=1) / 30, rel=0.3)
 
 
