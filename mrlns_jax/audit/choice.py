@@ -53,8 +53,8 @@ def choose_modalities(
         random_state: The seed of the folds, and of an estimator that has no seed of its own.
 
     Returns:
-        A DataFrame with one row for each set that scores higher than all cheaper ones, cheapest first, and
-        last one for all modalities. Its columns are:
+        A DataFrame with one row for each set that scores noticeably higher than all cheaper ones, cheapest
+        first, and last one for all modalities. Its columns are:
 
         - `modalities`, `cost`: a tuple of names, and the sum of their costs.
         - `score`: the held-out score. As in scikit-learn, higher is better, so an error is negative.
@@ -104,7 +104,9 @@ def chosen(data: HeldOut, costs: Any = None, scoring: Any = None, tolerance: flo
     def measured(predicted: Predicted) -> Measured:
         return data.units.jackknife(functools.partial(scorer, predicted), sizes)
 
-    scores = {subset: measured(each) for subset, each in _best_sets(data, scorer, prices).items()}
+    scores = {
+        subset: measured(each) for subset, each in _best_sets(data, scorer, prices, tolerance / 5).items()
+    }
     chance, whole = measured(scorer.constant), scores[data.names]
     scale = max(abs(score.value - chance.value) for score in scores.values())
 
@@ -132,8 +134,13 @@ def chosen(data: HeldOut, costs: Any = None, scoring: Any = None, tolerance: flo
     return table.assign(metric=scorer.title, chance=chance.value)
 
 
-def _best_sets(data: HeldOut, scorer: HeldOutScorer, costs: Mapping[str, float]) -> dict[Subset, Predicted]:
-    """Returns the best set at each cost, with the predictions of the sets that stand for it in each fold."""
+def _best_sets(
+    data: HeldOut, scorer: HeldOutScorer, costs: Mapping[str, float], least: float
+) -> dict[Subset, Predicted]:
+    """Returns the best set at each cost, with the predictions of the sets that stand for it in each fold.
+
+    A set is left out unless it adds the `least` share of the gain of the cheaper ones.
+    """
     parts = data.units.parts
     masks = [parts >= 0, *(parts != part for part in range(parts.max() + 1))]
 
@@ -147,7 +154,7 @@ def _best_sets(data: HeldOut, scorer: HeldOutScorer, costs: Mapping[str, float])
         frontier(lambda subset, k=k: scores(subset)[k], costs, np.nan_to_num(scorer(scorer.constant, mask)))  # type: ignore[misc]
         for k, mask in enumerate(masks)
     )
-    found, best = {}, -np.inf
+    found, best, chance = {}, -np.inf, scorer(scorer.constant, masks[0])
     for subset in (each for each in named if each != data.names):
         mixed = Predicted(*map(np.copy, data.predicted(subset)))
         for part, sets in enumerate(by_part):
@@ -155,7 +162,7 @@ def _best_sets(data: HeldOut, scorer: HeldOutScorer, costs: Mapping[str, float])
             for whole, own in zip(mixed, data.predicted(affordable[-1]), strict=True):
                 whole[parts == part] = own[parts == part]
         if (score := scorer(mixed, masks[0])) > best:
-            found[subset], best = mixed, score
+            found[subset], best = mixed, score + least * abs(score - chance)
     return found | {data.names: data.predicted(data.names)}
 
 
@@ -164,7 +171,8 @@ def _summary(
 ) -> str:
     """All modalities are described by what they add to the best set that costs less."""
     if not useful:
-        return f"No set of modalities can be told from a constant prediction by its {metric.removeprefix('negative ')}."
+        title = metric.removeprefix("negative ")
+        return f"No set of modalities can be told from a constant prediction by its {title}."
     keep = f"Keep {words.listed(line['modalities'])}"
     complete = line["modalities"] == data.names
     if complete and not cheaper:

@@ -85,7 +85,8 @@ class HeldOut:
         elif modalities is None and ours:
             modalities = estimator.modalities
         y, groups = aligned(X, "y", y), aligned(X, "groups", groups)
-        numbered = ours and not all(isinstance(key, str) for key in estimator.kinds or ())
+        kinds = (ours and estimator.kinds) or {}
+        numbered = not all(isinstance(key, str) for key in kinds)
         self.views = viewing.views_of(X, modalities, numbered)
         self.names, self._present = tuple(self.views), {m: viewing.present(x) for m, x in self.views.items()}
         arrays.refuse_missing("y", y)
@@ -96,7 +97,7 @@ class HeldOut:
             raise ValueError(f"y has only one value, {self.classes[0]!r}. It needs at least two.")
         self.labels = codes if self.classifies else y
         self._given_groups = None if groups is None else arrays.numbered("groups", groups, y)
-        self._groups = together(self.views.values(), self._given_groups)
+        self._groups = together(self.views.values(), self._given_groups, kinds)
         self.rng = np.random.default_rng(check_random_state(seed).randint(2**31))
         self._cv, self._seed, estimator = cv, int(self.rng.integers(2**31)), clone(estimator)
         unseeded = [name for name, value in estimator.get_params().items() if value is None]
