@@ -18,6 +18,7 @@ TOP_ROWS = 200  # The header lies among so many filled rows.
 
 is_number = re.compile(r"[+−-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?").fullmatch
 _is_fraction = re.compile(r"[+−-]?\d*[.,]\d+([eE][+-]?\d+)?").fullmatch
+_is_total = re.compile(r"(?i)(grand )?(totals?|sum|mean|average):?").fullmatch
 
 
 def end(row: Sequence[str]) -> int:
@@ -77,4 +78,7 @@ def under(
         body = body.drop([*body.index[blank], *odd])
     if body.empty:
         raise UserError(*damage or [f"{path} has no rows under a header."])
+    first = next(iter(body.iloc[-1].dropna()), "")
+    if _is_total(str(first).strip()) and body.eq(first).to_numpy().sum() == 1:
+        damage.append(f"{path}, row {body.index[-1]}: '{first}' sums up the other rows. Remove it.")
     return FileTable(path, with_decimal_marks(body.set_axis(names, axis=1), marks), False, damage)

@@ -63,7 +63,7 @@ class FileTable:
         """Returns a column as text, which is empty where it is missing. `na` is the flag `--na`."""
         with as_user_error(f"{self.path}, column '{name}' "):
             places, texts = distinct_texts(self.column(name))
-        if not self.typed and (words := texts[texts.str.len() < 5].str.lower()).isin(MISSING).any():
+        if not self.typed and (words := texts.str.lower()).isin(MISSING).any():
             missing, names = words.index[words.isin(MISSING)], words.index[words.isin(_ALSO_NAMES)]
             among_words = texts.drop(missing).str.contains(r"(?i)^(?!true$|false$).*[^\W\de]").any()
             if among_words and na == "auto":

@@ -1,6 +1,7 @@
 """Excel's `.xlsx` workbooks."""
 
 import io
+import itertools
 import re
 import warnings
 import zipfile
@@ -25,15 +26,17 @@ _NOT_COMPUTED = re.compile(rb'<c r="(\w+)"(?![^>]*t="str")[^>]*><f[^<]*</f>(?:<v
 
 
 def _sheet(path: Path, book: Any, wanted: str) -> Any:
-    """Returns the sheet of that name, or the only visible one that holds anything."""
+    """Returns the sheet of that name, or the only visible one with a table. Notes have one cell a row."""
+    widths = {}
     for sheet in book.worksheets:
         sheet.reset_dimensions()  # The size that a sheet declares may be wrong either way.
-    named = [sheet for sheet in book.worksheets if key(sheet.title) == key(wanted)]
-    filled = named or [s for s in book.worksheets if s.sheet_state == "visible" and any(map(any, s.values))]
-    if len(filled) > 1:
-        titles = listed([sheet.title for sheet in filled])
+        top = itertools.islice(sheet.values, TOP_ROWS if sheet.sheet_state == "visible" else 0)
+        widths[sheet] = min(2, max((len(row) - row.count(None) for row in top), default=0))
+    named = [sheet for sheet in widths if key(sheet.title) == key(wanted)]
+    if len(found := named or [sheet for sheet in widths if widths[sheet] == max(widths.values())]) > 1:
+        titles = listed([sheet.title for sheet in found])
         raise UserError(f"{path} has the sheets {titles}. Choose one with --sheet, or put all rows on one.")
-    return (filled or book.worksheets)[0]
+    return found[0]
 
 
 def _grid(path: Path, sheet: Any) -> pd.DataFrame:

@@ -74,6 +74,7 @@ def test_ways_to_name_a_group_of_columns(group, tmp_path):
         (CLEAN + "011,1,5,2,3,dog\n", "row 4 has 6 columns"),
         (CLEAN.replace("a_2", "A_1"), "2 columns named"),
         (CLEAN.partition("\n")[2], "begins with numbers"),
+        (CLEAN + "Total,1.625,-1.97,1007.25,2\n", "row 4: 'Total' sums up"),
         ("", "no rows"),
     ],
 )

@@ -353,6 +353,8 @@ def test_merged_cells_are_filled_and_a_merged_title_is_no_header():
     book = openpyxl.Workbook()
     for row in (["Doses"], ["a", "b", "label"], [5, 1, "x"], [None, 2], [7, None, "y"]):
         book.active.append(row)
+    book.create_sheet("Read me", 0).append(["Doses are in mg."])
+    book.active = 1
     for cells in ("A1:C1", "A3:A4", "C3:C4", "A5:B5"):
         book.active.merge_cells(cells)
     book.save("t.xlsx")

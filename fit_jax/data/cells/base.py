@@ -10,7 +10,7 @@ import pandas as pd
 _CELLS = 2**26  # what one column's encoded training rows should not exceed
 
 # How R, pandas, databases and spreadsheets write an empty cell into a text file.
-NULLS = ("", "NA", "NaN", "nan", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null")
+NULLS = ("", "NA", "NaN", "nan", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "#DIV/0!", "#VALUE!")
 # These are empty in any letter case, unless they are levels of a category.
 MISSING = frozenset({*map(str.lower, NULLS), "?"})
 # These are empty only among numbers, booleans and dates.

@@ -184,7 +184,7 @@ def _empty(table: pd.DataFrame, columns: Mapping[str, Mapping[str, Any]]) -> Any
         with Faults().noted():  # Reading the column names its fault.
             (places, texts), kind = distinct_texts(table.iloc[:, place]), columns[name]["kind"]
             words = BLANKS if kind.startswith(("number", "boolean", "date")) else MISSING
-            blank = np.array([len(text) < 5 and text.lower() in words for text in texts], bool)
+            blank = np.array([text.lower() in words for text in texts], bool)
             if kind == "category":
                 blank &= ~texts.isin(columns[name].get("levels", texts[blank])).to_numpy()
             empty[:, place] = np.append(blank, True)[places]
