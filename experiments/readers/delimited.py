@@ -119,7 +119,7 @@ def read_delimited(path: Path, contents: bytes, wanted: Wanted) -> FileTable:
         numbers, odd = _rows(path, lines, top, separator, len(names))
     text = "".join([separator.join(map(str, range(len(names)))), "\n", *lines[top:]]).encode()
     del lines, reader, filled
-    columns, exact = list(itertools.zip_longest(*body, fillvalue="")), as_written(names, wanted)
+    columns, exact = list(itertools.zip_longest(*body[:20], fillvalue="")), as_written(names, wanted)
     plain = {place for place in _plain(columns[: len(names)], text) if not exact[place]}
     try:
         frame = pd.read_csv(
@@ -137,4 +137,4 @@ def read_delimited(path: Path, contents: bytes, wanted: Wanted) -> FileTable:
         )
     except pd.errors.ParserError as error:
         raise UserError(f"{path}, row {numbers[-1]}: {_OPEN_QUOTE}") from error
-    return under(path, names, frame.set_axis(numbers), odd, decimal_marks(itertools.chain(*body)))
+    return under(path, names, frame.set_axis(numbers), odd, decimal_marks(itertools.chain(*body[:20])))

@@ -68,9 +68,8 @@ def under(
     path: Path, names: list[str], body: pd.DataFrame, odd: dict[int, int], marks: str = ""
 ) -> FileTable:
     """Leaves out blank rows, and the `odd` ones, which give their number of cells by their line."""
-    blank = np.arange(len(body))
-    for place in range(body.shape[1]):
-        blank = blank[pd.isna(body.iloc[blank, place].to_numpy())]
+    blank = np.flatnonzero(body.iloc[:, 0].isna())
+    blank = blank[body.iloc[blank].isna().all(axis=1).to_numpy()] if len(blank) else blank
     found = [f"row {line} has {width} columns" for line, width in odd.items()]
     cure = "Complete or remove such rows, and quote any text that holds the separator."
     damage = [f"{path}, {listed(found)}, and the header has {len(names)}. {cure}"] * bool(odd)

@@ -156,9 +156,9 @@ class Source:
         frame = frame.set_axis(known or frame.columns, axis=1)  # A model knows them as training spelled them.
         own = {"columns": list(frame.columns), "file": len(self.tables) > 1}
         declared = {key(name): kind for name, kind in self.wanted.kinds.items() if kind != "table"}
-        for place, (column, cells) in enumerate(frame.items()):
-            kind = declared.get(key(column)) or declared.get(key(title))
-            if cells.dtype.kind == "O" and (kind.startswith("image") if kind else holds_paths(cells)):
+        for place in np.flatnonzero([dtype.kind == "O" for dtype in frame.dtypes]):
+            kind, cells = declared.get(key(columns[place])) or declared.get(key(title)), frame.iloc[:, place]
+            if kind.startswith("image") if kind else holds_paths(cells):
                 frame.isetitem(place, _from_its_folder(table, columns[place], cells))
                 if len(columns) == 1:
                     self._paths, own["image"] = columns[0], self.wanted.image_size

@@ -16,8 +16,10 @@ _SAMPLE = 2000  # distinct cells
 _NEARLY_ALL = 0.9
 _FEW_LEVELS, _MANY_LEVELS = 20, 1024
 _MIN_ROWS = 50  # Fewer may differ, or count upwards, by chance.
-_ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid)|^index)$|[a-z]I[Dd]$|^(?i:id)[\W_]")
-_AXIS_NAME = re.compile(r"(?i)^.\d*$|^\d+$|time|step|second|minute|hour|day|date|week|month|year")
+_ID_NAME = re.compile(
+    r"(?i:(^|[\W_]|patient|subject|user|customer)(id|uuid)|^index)$|[a-z]I[Dd]$|^(?i:id)[\W_]"
+)
+_AXIS_NAME = re.compile(r"(?i)^.\d*$|^\d+$|^age|time|step|second|minute|hour|day|date|week|month|year")
 
 
 def typed(table: pd.DataFrame, declared: Mapping[str, str]) -> tuple[pd.DataFrame, dict[str, str]]:

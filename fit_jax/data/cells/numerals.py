@@ -25,11 +25,13 @@ _DIGITS = {
     ".": re.compile(r"([1-9]\d{0,2}([,'’\s]\d{3})+|[1-9]\d?(,\d\d)+,\d{3}|\d*)(\.\d*)?"),
     ",": re.compile(r"([1-9]\d{0,2}([.'’\s]\d{3})+|\d*)(,\d+)?"),
 }
+_SPANS = "(?:second|minute|hour|week|month|year)s?"
 _AMOUNT = re.compile(
-    rf"([-+]?)([{CURRENCIES}]?)\s?([-+]?)([.,]?\d(?:[\d.,'’\s]*\d)?\.?)([eE][-+]?\d+)?"
-    rf"(\s?[%{CURRENCIES}]|\s?°[CF]?|\s[A-Za-z]{{1,3}}|(?!st|nd|rd|th)[a-z]{{2,3}})?"
+    rf"([-+]?)([{CURRENCIES}]|USD|EUR|GBP|CHF|)\s?([-+]?)([.,]?\d(?:[\d.,'’\s]*\d)?\.?)([eE][-+]?\d+)?"
+    rf"(\s?[%{CURRENCIES}]|\s?°[CF]?|\s(?:[A-Za-z]{{1,3}}|{_SPANS})|(?!st|nd|rd|th)[a-z]{{2,3}})?"
 )
 _TIME = r"(\d+)(?::|\.(?=\d\d\.))([0-5]\d)(?:[:.]([0-5]\d(?:\.\d+)?))? ?([AP]M)?"
+_DURATION = re.compile(r"P(\d+D)?T(\d+[HMS])+|\d+h ?\d+m(in)?( ?\d+s)?|\d+m(in)? ?\d+s")
 _CLOCK = re.compile(rf"(?:(-?\d+) days?,? ?\+?|(-))?(?:{_TIME})?", re.IGNORECASE)
 
 
@@ -63,6 +65,8 @@ def plain(cells: pd.Series, codes: bool = False) -> np.ndarray | None:
 
 
 def _seconds(text: str) -> float:
+    if _DURATION.fullmatch(text):
+        return pd.to_timedelta(text, errors="coerce").total_seconds()
     if not (found := _CLOCK.fullmatch(text)):
         return np.nan
     days, minus, hours, minutes, seconds, half = found.groups(0)
@@ -77,7 +81,7 @@ def _readings(text: str) -> tuple[float, float, str, str]:
     text = f"-{text[1:-1]}" if text[0] + text[-1] == "()" else text.replace("−", "-")
     values, digits, unit = [np.nan, np.nan], "", ""
     if (found := _AMOUNT.fullmatch(text)) and not (found[1] and found[3]):
-        digits, unit = found[4], found[2] + (found[6] or "").strip()
+        digits, unit = found[4], found[2] + re.sub(r"(?<=\w{4})s$", "", (found[6] or "").strip())
         scale = 100 if unit == "%" else 1
         for place, mark in enumerate(".,"):
             if _DIGITS[mark].fullmatch(digits):
