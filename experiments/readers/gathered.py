@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 
 from experiments.harness.errors import UserError, UserFaults, as_user_error
-from experiments.readers import labelled
 from experiments.readers.own_data import open_data
 from experiments.readers.source import Features, Source
 from experiments.readers.wanted import Layout
+from fit_jax.data.arrays import empty_rows, values_of
 from fit_jax.data.columns import key
 from fit_jax.data.dataset import Dataset, Input, inputs_of
 from fit_jax.data.splits import Split
@@ -31,9 +31,8 @@ def _opened(options: Any, labels: Sequence[str], **more: Any) -> Source:
 
 
 def open_to_train(options: Any, labels: Sequence[str], inputs: Sequence[str]) -> Source:
-    return _opened(
-        options, labels, inputs=dict.fromkeys(filter(None, inputs)), kinds=_declared(options.kinds)
-    )
+    untrained = dict.fromkeys(filter(None, inputs))
+    return _opened(options, labels, inputs=untrained, kinds=_declared(options.kinds))
 
 
 def gathered(
@@ -47,16 +46,16 @@ def gathered(
 
     A sample may lack some modalities, and the label of the flag `partial`.
     """
-    faults, columns, found, lacking = UserFaults(), {}, [], []
+    faults, columns, found = UserFaults(), {}, []
     if source.wanted.na == "missing":
         source.drop_unlabelled([name for own, name in labels.items() if own != partial])
     for own, name in labels.items():
         with faults.noted():
             columns[own] = source.labels_or_part(own, name, own == partial)
     for name, layout in inputs.items():
-        with faults.noted():
-            found.append(features := source.features(flag, name, layout))
-            lacking.append(labelled.missing_rows(flag, features.name, features.values, flag == "modalities"))
+        with faults.noted(), as_user_error(f"--{flag}: "):
+            features = source.features(flag, name, layout)
+            found.append(features._replace(values=values_of(features.name, features.values)))
     with faults.noted():
         source.check()
     # The kinds of column find the faults in cells. A command that goes on has them do so later.
@@ -67,14 +66,13 @@ def gathered(
             kinds = [f"{name}={kind}" for name, kind in source.wanted.kinds.items() if key(name) in keys]
             Dataset(as_inputs([each], kinds, "vector"), Split(np.arange(len(each.values)))).encoded()
     faults.refuse()
+    lacking = [empty_rows(features.values) for features in found]
+    if (empty := np.all(lacking, axis=0)).any():
+        sample = f"Sample {source.ids()[empty.argmax()]} of {source.where}"
+        raise UserError(f"{sample} has only empty cells, as {empty.sum():,} do in all. Remove such rows.")
     for features, rows in zip(found, lacking, strict=True):
         if rows.any():
-            message = f"{rows.sum():,} rows lack '{features.name}'; its mean stands in where one is needed."
-            warnings.warn(message, stacklevel=1)
-    if (empty := np.all(lacking, axis=0)).any():
-        others = f", nor have {empty.sum() - 1:,} others" if empty.sum() > 1 else ""
-        sample = source.ids()[empty.argmax()]
-        raise UserError(f"Sample {sample} of {source.where} has no modality{others}. Remove such rows.")
+            warnings.warn(f"{rows.sum():,} rows lack '{features.name}'.", stacklevel=1)
     if len({features.name for features in found}) < len(found):
         raise UserError("--modalities names one modality twice. Give each a name of its own.")
     return columns, found

@@ -1,17 +1,14 @@
-"""Checks the arrays of a user's own data: features, labels and the split."""
+"""Checks the labels and the split of a user's own data."""
 
 import warnings
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
 from experiments.harness.errors import UserError
 from fit_jax.data.cells.base import MISSING
 from fit_jax.data.splits import Split, hold_out
-from sweep_jax.blocks import per_row
 
 SPLITS = {
     **dict.fromkeys(["train", "training"], "train"),
@@ -26,32 +23,6 @@ def _refuse_rows(bad: np.ndarray, flag: str, name: str, problem: str, cure: str)
     if bad.any():
         where = f"{bad.sum()} of {len(bad)} rows, first in row {bad.argmax()} (from 0)"
         raise UserError(f"--{flag}: '{name}' has {problem} in {where}. {cure}")
-
-
-def missing_rows(flag: str, name: str, values: Any, allowed: bool = False) -> np.ndarray:
-    """Checks features, and marks the rows that are all NaN, if those are `allowed`.
-
-    Rows of columns may have other empty cells too, since those can be filled.
-    """
-    if isinstance(values, pd.DataFrame):
-        missing = values.isna().to_numpy().all(axis=1)
-    elif values.dtype.kind not in "biuf":
-        raise UserError(f"--{flag}: '{name}' holds {values.dtype} values, not real numbers. Encode it first.")
-    elif sparse.issparse(values):
-        missing, bad = np.zeros((2, values.shape[0]), bool)
-        bad[values.tocoo().row[~np.isfinite(values.data)]] = True
-        _refuse_rows(bad, flag, name, "NaN or infinity", "Fill or drop those rows.")
-    else:
-        missing = _marked(np.isnan, np.all, values)
-        bad = _marked(np.isinf, np.any, values) | (values.ndim > 2) & _marked(np.isnan, np.any, values)
-        cure = ", or make them all NaN where the modality is missing." if allowed else "."
-        _refuse_rows(bad & ~missing, flag, name, "NaN or infinity", f"Fill or drop those rows{cure}")
-    _refuse_rows(missing & (not allowed), flag, name, "only NaN or empty cells", "Drop those rows.")
-    return missing
-
-
-def _marked(test: Callable[..., np.ndarray], among: Callable[..., np.ndarray], x: np.ndarray) -> np.ndarray:
-    return per_row(lambda block: among(test(block).reshape(len(block), -1), axis=1), x)
 
 
 def _varied(flag: str, name: str, values: np.ndarray) -> np.ndarray:
@@ -143,9 +114,6 @@ def split(
         if not len(parts.valid):
             parts = Split(*hold_out(parts.train, strata, _HELD_OUT, groups=groups), parts.test)
             source += ", which has no validation rows, so these are drawn from its training rows"
-    for part, rows in parts._asdict().items():
-        if not len(rows):
-            raise UserError(
-                f"The split leaves no '{part}' rows among {len(strata)}. Add rows, or correct --split."
-            )
+    if empty := [part for part, rows in parts._asdict().items() if not len(rows)]:
+        raise UserError(f"The split leaves no '{empty[0]}' rows. Add rows, or correct --split.")
     return parts, f"{parts.sizes}, {source}."

@@ -147,7 +147,7 @@ class Source:
                 values = values if images else with_columns(values, names, f"'{name}' of {array.path}")
             return Features(name, values, array.layout or ({"columns": names} if names else {}))
         if not self.tables:
-            raise UserError(f"--{flag}: {self.where} has no '{name}'. {choices(name, self.names)}")
+            raise UserError(f"--{flag}: {self.where} has no array '{name}'. {choices(name, self.names)}")
         choice = ColumnChoice(self.tables, self.wanted)
         title = choice.parsed(name)[0]
         table, columns = (choice.trained_on(title, known), known) if known else choice.columns(flag, name)
@@ -172,11 +172,13 @@ class Source:
         return max(found, key=lambda array: array.name == name, default=None)
 
     def _loaded(self, array: Array) -> Any:
-        where = str(array.path) if array.whole_file else f"'{array.name}' of {array.path}"
+        where = str(array.path) if array.whole_file else f"'{array.name}'"
         self._lengths[where] = row_count(values := array.load())
         if len(set(self._lengths.values())) > 1:
             lengths = ", ".join(f"{where} has {length:,}" for where, length in self._lengths.items())
-            raise UserError(f"The arrays differ in length: {lengths}. Each needs one row per sample.")
+            raise UserError(
+                f"The rows of {self.where} differ in number: {lengths}. Each needs one row per sample."
+            )
         return values if self._kept is None else taken(values, self._kept)
 
     def _whole(self, table: FileTable) -> FileTable:

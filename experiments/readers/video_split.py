@@ -51,9 +51,5 @@ def split_clips(clips: Clips, flag: str, encoding: str = "utf-8") -> tuple[Split
     warnings.warn(
         "The data has no split, so a random one is used. Give the standard one in --split.", stacklevel=1
     )
-    if clips.videos is None:
-        return labelled.split("", None, none)
-    video = np.unique(clips.videos, return_inverse=True)[1]
-    chosen = labelled.split("", None, np.zeros(video.max() + 1))[0]
-    parts = Split(*(np.flatnonzero(np.isin(video, part)) for part in chosen))
-    return parts, f"{parts.sizes}, split at random by video."
+    parts, note = labelled.split("", None, none, clips.videos)
+    return parts, note if clips.videos is None else f"{parts.sizes}, split at random by video."

@@ -83,24 +83,26 @@ def values_of(name: str, values: Any) -> Any:
         values = pd.DataFrame({name: values})
     if isinstance(values, pd.DataFrame) and values.size:
         return with_decimal_marks(values)
-    array = check_array(
-        values, "csr", ensure_all_finite="allow-nan", allow_nd=True, ensure_2d=False, input_name=name
-    )
-    if array.ndim > 2:
-        gaps = per_row(lambda block: np.isnan(block.reshape(len(block), -1)).mean(axis=1), array)
-        if (partial := (gaps > 0) & (gaps < 1)).any():
-            raise ValueError(
-                f"'{name}' has NaN in part of row {partial.argmax()}, and only tables are filled. Impute it, "
-                "or make the whole row NaN if the modality is missing."
-            )
+    finite: Any = "allow-nan" if sparse.issparse(values) else False
+    array = check_array(values, "csr", ensure_all_finite=finite, allow_nd=True, ensure_2d=False)
+    if not finite and array.dtype.kind == "f" and (bad := per_row(_unusable, array)).any():
+        raise ValueError(
+            f"'{name}' has infinity, or NaN in part of row {bad.argmax()} (from 0), and only tables are "
+            "filled. Impute it, or make the whole row NaN if the modality is missing."
+        )
     return array
 
 
-def _without_numbers(values: Any) -> np.ndarray:
-    """Marks the rows of numbers that are all NaN. An empty text or category is a value like any other."""
+def _unusable(block: np.ndarray) -> np.ndarray:
+    gaps = np.isnan(flat := block.reshape(len(block), -1))
+    return np.isinf(flat).any(axis=1) | (gaps.any(axis=1) & ~gaps.all(axis=1) & (block.ndim > 2))
+
+
+def empty_rows(values: Any) -> np.ndarray:
+    """Marks the rows that are all NaN."""
     if isinstance(values, Frames):
         return values.lengths == 0
-    if sparse.issparse(values) or not is_numeric(values):
+    if sparse.issparse(values):
         return np.zeros(row_count(values), bool)
     if isinstance(values, pd.DataFrame):
         return values.isna().to_numpy().all(axis=1)
@@ -108,7 +110,9 @@ def _without_numbers(values: Any) -> np.ndarray:
 
 
 def refuse_empty_rows(*inputs: Any) -> None:
-    if (empty := np.all([_without_numbers(values) for values in inputs], axis=0)).any():
+    """An empty text or category is a value like any other."""
+    numeric = all(isinstance(values, Frames) or is_numeric(values) for values in inputs)
+    if numeric and (empty := np.all([empty_rows(values) for values in inputs], axis=0)).any():
         raise ValueError(f"Row {empty.argmax()} is NaN in every modality. Remove it.")
 
 

@@ -79,13 +79,14 @@ def test_users_names_stay_text(shell):
         ({}, "--label=labels", ["--label", "Did you mean label"]),
         ({"b": ARRAYS["b"][:299]}, "", ["'a' has 300", "'b' has 299"]),
         ({"b": np.where(np.arange(300) == 7, np.inf, 1)}, "", ["'b'", "infinity", "row 7"]),
-        ({"b": ARRAYS["part"]}, "", ["'b'", "not real numbers"]),
+        ({"b": 1j * ARRAYS["b"]}, "", ["--modalities", "Complex"]),
         ({"label": np.where(np.arange(300) == 9, np.nan, CLASS)}, "", ["missing label", "row 9"]),
         ({"label": np.array(["x", "y", " "])[CLASS]}, "", ["missing label"]),
         ({"label": 0 * CLASS}, "", ["single class"]),
         ({"label": np.arange(300) >= 200}, "--split=part", ["single class in the training rows"]),
         ({"label": np.eye(3)[CLASS]}, "", ["(300, 3)", "one value per row"]),
-        ({"label": np.arange(300)}, "", ["300 classes", "--task=regression"]),
+        ({"label": np.arange(300)}, "", ["300 whole numbers", "--task=regression"]),
+        ({"label": np.arange(300)}, "--task=classification", ["300 classes", "--task=regression"]),
         ({"part": CLASS}, "--split=part", ["--split", "'train', 'valid' and 'test'"]),
         ({"part": np.full(300, "train")}, "--split=part", ["no 'test' rows"]),
     ],
@@ -99,8 +100,9 @@ def test_bad_data_is_named_before_anything_is_written(changes, flags, words, she
 def test_splits_and_labels_as_people_spell_them():
     parts, _ = labelled.split("s", np.array([" Train", "VAL", "test ", "training", "dev"]), np.zeros(5))
     assert [rows.tolist() for rows in parts] == [[0, 3], [1, 4], [2]]
-    labels, classes = labelled.labels("y", np.array([["Cat"], ["cat "], ["dog"], ["DOG"]]), "auto")
-    assert (labels.tolist(), classes) == (["Cat", "Cat", "dog", "dog"], True)
+    given = labelled.one_per_row("label", "y", np.array([["AA"], ["AA "], ["aa"], ["aa"]]), partial=False)
+    labels, classes = labelled.labels("y", given, "auto")
+    assert (labels.tolist(), classes) == (["AA", "AA", "aa", "aa"], True)
     assert labelled.labels("y", np.array([0.0, 1, 1, 0]), "classification")[1]
     assert not labelled.labels("y", np.array([1, 2, 3]), "regression")[1]
 

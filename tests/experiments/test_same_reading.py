@@ -14,6 +14,7 @@ from PIL import Image
 
 from experiments.readers.own_data import open_data
 from mrlns_jax import MRLNSClassifier, MRLNSRegressor
+from nested_vae_jax import NestedVAE
 
 ROWS = 80
 MRLNS = "mrlns --experiment=custom --seeds=1 --methods=linear --nocontrols"
@@ -135,7 +136,19 @@ def test_shuffling_one_named_input_gives_the_same_model_or_a_refusal(container, 
         model.fit({"a": container(a), "b": container(b)}, y, groups=groups, sample_weight=weights)
         return model.predict_proba({"a": container(new), "b": container(given["b"])})
 
-    used = {classifier: "b y groups weights"}
+    def from_groups(a, groups, domains, new, **_):
+        return (
+            NestedVAE("linear", random_state=0).fit(container(a), groups, domains).transform(container(new))
+        )
+
+    def from_pairs(a, b, new, **_):
+        return (
+            NestedVAE("linear", random_state=0)
+            .fit_pairs(container(a), container(b))
+            .transform(container(new))
+        )
+
+    used = {classifier: "b y groups weights", from_groups: "groups domains", from_pairs: "b"}
     for fit, names in used.items():
         expected = fit(**given, new=a)
         np.testing.assert_allclose(fit(**given, new=a.iloc[:, rng.permutation(3)]), expected, atol=1e-4)

@@ -18,7 +18,7 @@ _LEVELS = 64, 1024
 
 
 def loosely(text: str) -> str:
-    """Returns a key that ignores letter case, spaces, a full stop and the zeros that a number loses when it is parsed."""
+    """Returns a key that ignores letter case, spaces, a full stop, and the zeros that parsing loses."""
     if re.fullmatch(r"\d+(\.\d*)?", text):
         return (text.rstrip("0").rstrip(".") if "." in text else text).lstrip("0")
     return " ".join(unicodedata.normalize("NFKC", text).casefold().split()).removesuffix(".")
