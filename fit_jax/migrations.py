@@ -10,8 +10,9 @@ def from_format_2(saved: dict[str, Any]) -> dict[str, Any]:
     """Changes the file's description in place, and returns it."""
     for encoding in saved["encodings"]:
         layout = saved["layouts"].get(encoding["name"], {})
-        if "image" in layout and encoding["kind"] == "image":  # A command decoded the files itself.
-            encoding["bits"] = 16 if layout.pop("levels", False) else 8
+        if "image" in layout:  # A command decoded the files itself, and `mrlns` then took them as vectors.
+            reader = encoding if encoding["kind"] == "image" else layout
+            reader["bits"] = 16 if layout.pop("levels", False) else 8
         if "numbers" in layout:
             layout["columns"] = list(map(as_text, layout.pop("numbers")))
         for column in encoding.get("columns", {}).values():

@@ -22,7 +22,7 @@ def dates_of(tables: Sequence[pd.DataFrame], kinds: Mapping[str, str]) -> pd.Ser
     """Returns a column of dates in days. Of several it takes the latest, so a visit's and not a birth's."""
     found, declared = [], {key(name): kind for name, kind in kinds.items()}
     for name, cells in (each for table in tables for each in table.select_dtypes(exclude="number").items()):
-        kind, _, spelling = (declared.get(key(name)) or inferred(cells.iloc[:2000])).partition(":")
+        kind, _, spelling = (declared.get(key(name)) or inferred(cells.iloc[:200])).partition(":")
         if kind == "date":
             with contextlib.suppress(ValueError):  # If the column is a feature, its encoding names the fault.
                 found.append(pd.Series(Date.fit(cells.dropna(), spelling).days(cells), name=name))

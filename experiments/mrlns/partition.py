@@ -26,22 +26,16 @@ class Partition(NamedTuple):
     note: str
 
 
-def _groups(
-    source: Source, flags: Mapping[str, str], columns: Mapping[str, Any]
-) -> tuple[np.ndarray | None, list[str], str]:
-    """Returns each row's group, the groups' names and their column: `--group`, or else a repeated id."""
-    if "group" in flags:
-        return *labelled.classes("group", flags["group"], columns["group"]), flags["group"]
+def _default_group(source: Source, strata: np.ndarray) -> pd.Series | None:
+    """Returns a column of ids in which some repeat, unless it only numbers the classes."""
     ids = pd.Series(source.ids(), name=source.wanted.id or "id")
-    candidates = [ids] if source.holds(str(ids.name)) and not ids.is_unique and ids.nunique() > 2 else []
+    found = [ids] if source.holds(str(ids.name)) and not ids.is_unique else []
     used = {key(name) for name, kind in source.wanted.kinds.items() if kind != "id"}
     used |= set(map(key, source.wanted.labels))
-    for table in source.tables:
-        found = repeated_id(table.frame, [name for name in table.frame if key(name) in used])
-        candidates += [] if found is None else [found]
-    if not candidates:
-        return None, [], ""
-    return *id_numbers(candidates[0]), str(candidates[0].name)
+    found += [repeated_id(t.frame, [name for name in t.frame if key(name) in used]) for t in source.tables]
+    return next(
+        (ids for ids in found if ids is not None and ids.groupby(strata).nunique().median() > 2), None
+    )
 
 
 def partition(
@@ -54,10 +48,12 @@ def partition(
     folds: int | None,
 ) -> Partition:
     """`flags` has the names that `--split` and `--group` gave, and `columns` their values."""
-    strata, (named, names, column) = (
-        labels if classes else np.zeros(len(labels)),
-        _groups(source, flags, columns),
-    )
+    strata = labels if classes else np.zeros(len(labels))
+    named, names, column = None, list[str](), flags.get("group", "")
+    if column:
+        named, names = labelled.classes("group", column, columns["group"])
+    elif (ids := _default_group(source, strata)) is not None:
+        (named, names), column = id_numbers(ids), str(ids.name)
     groups = together(inputs, named, source.wanted.kinds)
     kept = f" The rows of each of the {len(names):,} groups in '{column}' stay together." if column else ""
     if groups is not None and groups.max() + 1 < (len(names) or len(labels)):

@@ -12,6 +12,7 @@ from experiments.readers.own_data import open_data
 from experiments.readers.source import Features, Source
 from experiments.readers.wanted import Layout
 from fit_jax.data.arrays import empty_rows, values_of
+from fit_jax.data.cells.pictures import pixels
 from fit_jax.data.columns import key
 from fit_jax.data.dataset import Dataset, Input, inputs_of
 from fit_jax.data.splits import Split
@@ -102,6 +103,9 @@ def new_rows(options: Any, fitted: Fitted, flag: str) -> tuple[np.ndarray, dict[
     given = {name: layout for name, layout in layouts.items() if not source.lacks(name, layout)} or layouts
     found = dict(zip(given, gathered(source, {}, flag, given)[1], strict=True))
     ids, values = source.ids(), {name: each.values for name, each in found.items()}
+    for name, layout in given.items():
+        if "bits" in layout and isinstance(values[name], pd.DataFrame):  # The model reads pixels, not paths.
+            values[name] = pixels(values[name].iloc[:, 0], layout["image"], layout["bits"])
     for name in layouts.keys() - given.keys():
         warnings.warn(f"--data has no file for '{name}', so every row lacks it.", stacklevel=1)
         shape = [len(columns[name])] if columns[name] else shapes[name]

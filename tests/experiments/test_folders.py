@@ -10,9 +10,14 @@ from PIL import Image
 from scipy import sparse
 
 from experiments.harness.errors import UserError
+from experiments.mrlns.settings import CustomOptions
 from experiments.readers import labelled
+from experiments.readers.gathered import new_rows
 from experiments.readers.own_data import open_data
 from fit_jax.data.cells import pictures
+from fit_jax.data.kinds.vector import Vector
+from fit_jax.fitted import Fitted
+from fit_jax.migrations import from_format_2
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 RAMP = np.arange(1024).reshape(32, 32)
@@ -177,3 +182,11 @@ def test_mrlns_does_not_take_the_classes_of_a_folder_as_groups(shell):
         Image.new("L", (4, 4), row + 100 * (row % 2)).save(f"photos/{row % 2}/{row}.png")
     shell("mrlns --experiment=custom --data=photos --methods=linear --seeds=1")
     assert shell.means()["linear", "accuracy"] == 1
+
+
+def test_a_model_of_format_2_that_took_images_as_vectors_still_gets_their_pixels():
+    save("d/a/1.png", 257 * GREY.astype("u2"))
+    saved = {"encodings": [{"name": "image", "kind": "vector"}], "layouts": {"image": {"image": [32, 32]}}}
+    fitted = Fitted(None, ({}, {}), [Vector("image", (32, 32))], from_format_2(saved)["layouts"])
+    _, values = new_rows(CustomOptions(data="d"), fitted, "modalities")
+    np.testing.assert_array_equal(values["image"], GREY[None], strict=True)

@@ -195,7 +195,8 @@ def test_the_latest_rows_are_scored_too_and_lead_if_they_are_worse(drifts, shell
     assert "On the latest 45 rows" in shell.out and "latest rows by 'day'" in shell.out
 
 
-def test_the_columns_of_anndata_are_matched_by_name_in_new_cells(shell):
+def test_the_columns_of_anndata_are_matched_by_name_in_new_cells(shell, monkeypatch):
+    monkeypatch.setattr(pytest.importorskip("anndata").settings, "allow_write_nullable_strings", True)
     rng = np.random.default_rng(0)
     cells = as_anndata(pd.DataFrame(rng.normal(size=(ROWS, 2)), columns=["g", "h"]))
     cells.obsm["protein"] = pd.DataFrame(rng.normal(size=(ROWS, 2)), cells.obs_names, ["CD3", "CD8"])
@@ -220,3 +221,10 @@ def test_an_h5ad_file_from_before_anndata_07_is_read(tmp_path):
     source = open_data(str(tmp_path / "old.h5ad"), "", ["label"], 32)
     assert (source.ids().tolist(), source.labels("label", "label").tolist()) == (["c1", "c2"], ["T", "B"])
     assert source.features("modalities", "x").layout == {"columns": ["g", "h"]}
+
+
+def test_an_id_that_only_numbers_the_classes_is_no_group(shell):
+    species = np.arange(300) % 25
+    table = pd.DataFrame(np.eye(25)[species] + np.random.default_rng(0).normal(0, 0.05, (300, 25)))
+    table.add_prefix("f").assign(species_id=species, label=[f"s{n}" for n in species]).to_csv("t.csv")
+    assert shell(f"{MRLNS} --data=t.csv --modalities=f").means()["linear", "accuracy"] == 1

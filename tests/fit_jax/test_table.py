@@ -16,6 +16,7 @@ from fit_jax.data.cells.numbers import Number
 from fit_jax.data.dataset import Dataset, inputs_of
 from fit_jax.data.review import column_kinds, warn_of_suspects
 from fit_jax.data.splits import Split
+from fit_jax.migrations import from_format_2
 from sweep_jax.blocks import Lazy
 
 SENTENCES = [
@@ -342,3 +343,13 @@ def test_an_encoding_depends_on_the_training_rows_and_a_row_on_itself(train, oth
     whole = encoding.apply(table)
     assert np.isfinite(whole).all()
     np.testing.assert_allclose(encoding.apply(table.iloc[-1:, ::-1]), whole[-1:], atol=1e-6)
+
+
+def test_a_text_column_of_format_2_keeps_its_words_and_no_longer_spells_them():
+    """Its tokens broke at vowel signs, so मिला was म and ल."""
+    old = {"kind": "text", "terms": ["fit", "म ल"], "weights": [3.0, 4.0]}
+    table = {"kind": "table", "name": "t", "shape": [2], "offset": [0, 0], "columns": {"c": old}}
+    saved = from_format_2({"encodings": [table], "layouts": {"t": {"columns": [], "numbers": [400.0]}}})
+    found = kinds.restored(saved["encodings"][0]).apply(pd.DataFrame({"c": ["Fit मिला"]}))
+    np.testing.assert_allclose(found, [[0.6, 0.8]], atol=1e-6)
+    assert "fit" not in json.dumps(saved) and saved["layouts"] == {"t": {"columns": ["400"]}}
