@@ -195,8 +195,8 @@ def test_the_latest_rows_are_scored_too_and_lead_if_they_are_worse(drifts, shell
     assert "On the latest 45 rows" in shell.out and "latest rows by 'day'" in shell.out
 
 
-def test_the_columns_of_anndata_are_matched_by_name_in_new_cells(shell, monkeypatch):
-    monkeypatch.setattr(pytest.importorskip("anndata").settings, "allow_write_nullable_strings", True)
+def test_the_columns_of_anndata_are_matched_by_name_in_new_cells(shell):
+    pytest.importorskip("anndata").settings.allow_write_nullable_strings = True  # pandas 3 has those.
     rng = np.random.default_rng(0)
     cells = as_anndata(pd.DataFrame(rng.normal(size=(ROWS, 2)), columns=["g", "h"]))
     cells.obsm["protein"] = pd.DataFrame(rng.normal(size=(ROWS, 2)), cells.obs_names, ["CD3", "CD8"])
