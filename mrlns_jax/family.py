@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from fit_jax.model import Family
+from mrlns_jax.controls.boosting import BoostingControl
 from mrlns_jax.controls.constant import Constant
 from mrlns_jax.controls.late import Late
 from mrlns_jax.controls.linear import LinearControl
@@ -19,6 +20,7 @@ CONTROLS: dict[str, type[Predictor]] = {
     "linear": LinearControl,
     "late": Late,
     "trees": Trees,
+    "boosting": BoostingControl,
 }
 MODELS: dict[str, type[Predictor]] = {
     "mrlns_plus": Plus,

@@ -61,12 +61,11 @@ def test_no_modules_import_each_other_in_a_cycle():
 
 
 def test_a_class_name_has_one_meaning():
-    """Both commands have an experiment `custom`, with options of its own."""
     classes = (
         node for module, *_ in SOURCES.values() for node in module.body if isinstance(node, ast.ClassDef)
     )
     counts = collections.Counter(node.name for node in classes if not node.name.startswith("_"))
-    assert {name for name, count in counts.items() if count > 1} == {"CustomOptions"}
+    assert not [name for name, count in counts.items() if count > 1]
 
 
 def test_importing_the_losses_loads_little_and_changes_no_setting():

@@ -33,13 +33,15 @@ _SHOWN = ["accuracy", "accuracy_missing", "accuracy_conflict", "auc", "log_loss"
 _SLOW = ("mrlns", "net")  # They get three seeds, even where the others get ten.
 _ABLATIONS: dict[str, dict[str, Any]] = {
     "networks_alone": {"plus_experts": ("networks",)},
-    "no_networks": {"plus_experts": ("linear", "kernel", "trees")},
+    "no_networks": {"plus_experts": ("linear", "kernel", "boosting")},
+    "no_boosting": {"plus_experts": ("networks", "linear", "kernel")},
+    "with_trees": {"plus_experts": ("networks", "linear", "kernel", "trees", "boosting")},
     "equal_weights": {"plus_fusion": "equal"},
     "no_conflict": {"plus_conflict": False},
 }
 _TABLES = {
-    "main": (MAIN, ["mrlns_plus", "mrlns", "net", "linear", "late", "trees", "constant"]),
-    "others": (OTHERS, ["mrlns_plus", "linear", "late", "trees", "svm"]),
+    "main": (MAIN, ["mrlns_plus", "mrlns", "net", "linear", "late", "trees", "boosting", "constant"]),
+    "others": (OTHERS, ["mrlns_plus", "linear", "late", "trees", "boosting", "svm"]),
     "ablation": ({name: MAIN[name] for name in ("ravdess", "utd_mhad", "mosi")}, ["mrlns_plus", *_ABLATIONS]),
 }
 

@@ -26,8 +26,8 @@ COLUMNS = ["method", "seed", "setting", "metric", "value"]
 _FORMAT = 3
 _LIBRARIES = ("mrlns-nested-vae", "jax", "flax", "optax", "orbax-checkpoint", "numpy", "scikit-learn")
 # The data may move or be saved anew, since its fingerprint is checked. Seeds and methods may be added, and
-# the controls may be turned on or off. The costs change only the report, and `corrected` the output.
-_FREE = ("data", "encoding", "methods", "seeds", "controls", "costs", "corrected")
+# the controls may be turned on or off. The costs change only the report, and the last two the output.
+_FREE = ("data", "encoding", "methods", "seeds", "controls", "costs", "corrected", "coverage")
 _ENTRIES = ("format", "binary", "config", "preprocessing", "revisions", "versions", "fingerprint")
 _OWN = ("checkpoints", "models", "results.csv", "metrics.csv")
 
@@ -227,5 +227,11 @@ class RunFolder:
     def _refuse_changes(self, saved: Settings, asked: Settings, cure: str) -> None:
         old, new = flags.as_flags(saved), flags.as_flags(asked)
         names = ["experiment"] if saved.experiment != asked.experiment else [n for n in old if n not in _FREE]
+        if saved.experiment == asked.experiment and saved.grid() == asked.grid():
+            # A setting of a method that the folder lacks is free, since its default may have changed.
+            family = saved.binary.family
+            trained = [name for name in self._read_manifest()["revisions"] if name in family.models]
+            unused = family.settings().keys() - family.settings(trained).keys() - {"corpus"}
+            names = [name for name in names if name not in unused]
         if changes := [f"--{name}={old[name]}, not {new[name]}" for name in names if old[name] != new[name]]:
             raise UserError(f"{self.path} was trained with {'; '.join(changes)}. {cure}")

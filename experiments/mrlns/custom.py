@@ -14,6 +14,7 @@ from experiments.harness.record import Record
 from experiments.harness.settings import Settings
 from experiments.harness.study import Case, ReportTable, Trained, setting_name
 from experiments.mrlns import latest, verdicts
+from experiments.mrlns.coverage import coverage_tables
 from experiments.mrlns.partition import Partition, partition, warn_of_absent_classes
 from experiments.mrlns.scorer import Scorer
 from experiments.mrlns.study import OPTIMISM, ModalityStudy, shapes
@@ -168,7 +169,9 @@ class Custom(ModalityStudy):
         )
 
     def own_tables(self, results: pd.DataFrame) -> list[ReportTable]:
-        return super().own_tables(results) + columns_table(self._first)
+        runs = self._leader[1] if self._leader else []
+        first = [(fitted, self.data(case)) for case, fitted in runs if case.seed == runs[0][0].seed]
+        return super().own_tables(results) + coverage_tables(first) + columns_table(self._first)
 
     def _add_latest(self, source: Source, truth: np.ndarray) -> str:
         """Adds a split by time if the rows have dates, and returns a sentence on it."""

@@ -6,6 +6,7 @@ import pandas as pd
 from experiments.mrlns.settings import CustomOptions
 from experiments.readers.gathered import new_rows
 from fit_jax.fitted import Fitted
+from mrlns_jax.estimators.regions import regions
 
 
 def predict(options: CustomOptions, fitted: Fitted) -> pd.DataFrame:
@@ -18,4 +19,8 @@ def predict(options: CustomOptions, fitted: Fitted) -> pd.DataFrame:
         table |= {
             f"p_{name}": p for name, p in zip(target.names, target.probabilities(outputs).T, strict=True)
         }
+    if options.coverage:
+        found = regions(fitted, data, options.coverage)
+        names = [f"in_set_{name}" for name in target.names] or ["low", "high"]
+        table |= dict(zip(names, found.T, strict=True))
     return pd.DataFrame(table)

@@ -94,8 +94,13 @@ class CustomOptions(DataOptions):
         "'auto' takes fractions as values and text as classes, and asks of many whole numbers.",
     ] = "auto"
     controls: Annotated[
-        bool, "Also score constant, linear, late and trees. On a large table, trees takes most of the time."
+        bool, "Also score constant, linear, late, trees and boosting. On a large table, trees is slow."
     ] = True
+    coverage: Annotated[
+        float | None,
+        "With --mode=predict, adds an interval or a set that holds this share of the labels, such as 0.9.",
+        "(0, 1)",
+    ] = None
 
 
 _SYNTHETIC: dict[str, Any] = {"methods": _PAPER, "batch_size": 128}

@@ -6,8 +6,8 @@ import math
 import numpy as np
 
 from mrlns_jax.controls.base import Control, tuning_splits
-from mrlns_jax.experts.features import Arrays
-from mrlns_jax.experts.forest import forest_mean, grow, joined, packed
+from mrlns_jax.experts.features import Arrays, joined
+from mrlns_jax.experts.forest import forest_mean, grow, packed
 from mrlns_jax.experts.table import FeatureTable, Rows
 
 _TREES = 200

@@ -9,6 +9,7 @@ from sklearn.utils.multiclass import check_classification_targets
 
 from fit_jax.data import arrays
 from mrlns_jax.estimators.base import SHARED_DOC, MRLNSEstimator
+from mrlns_jax.estimators.regions import regions
 from mrlns_jax.target import Target
 
 
@@ -55,6 +56,25 @@ class MRLNSClassifier(ClassifierMixin, MRLNSEstimator):
         """
         outputs, target = self._outputs(X)
         return target.probabilities(outputs)
+
+    def predict_set(self, X: Any, coverage: float = 0.9) -> np.ndarray:
+        """Predicts a set of classes for each row, which holds the true class in `coverage` of the rows.
+
+        That holds for rows like the training rows, separately for each pattern of missing modalities. A set
+        is empty if the row is harder than all but the hardest few, so that no class is likely enough.
+
+        Args:
+            X: N rows, in the same form as the training data.
+            coverage: The share of rows whose set should hold their class, between 0 and 1.
+
+        Returns:
+            An array of booleans with N rows, and one column for each class in the order of `classes_`.
+
+        Raises:
+            ValueError: If the method is not `mrlns_plus`, or the model was saved by release 0.2.
+        """
+        data = self._encoded(X)
+        return regions(self._fitted, data, coverage)
 
     def _strata(self, y: np.ndarray) -> np.ndarray:
         check_classification_targets(y)

@@ -12,6 +12,7 @@ from fit_jax.estimator import all_or_nothing
 from fit_jax.fitted import Fitted
 from mrlns_jax.estimators import multi_output
 from mrlns_jax.estimators.base import SHARED_DOC, MRLNSEstimator, paired
+from mrlns_jax.estimators.regions import regions
 
 
 class MRLNSRegressor(RegressorMixin, MRLNSEstimator):
@@ -80,6 +81,29 @@ class MRLNSRegressor(RegressorMixin, MRLNSEstimator):
         outputs = [each.model.outputs(each.weights, data, np.arange(len(data))) for each in models]
         values = [each.model.problem.target.decode(own) for each, own in zip(models, outputs, strict=True)]
         return np.stack(values, axis=1) if len(values) > 1 else values[0]
+
+    def predict_interval(self, X: Any, coverage: float = 0.9) -> np.ndarray:
+        """Predicts an interval for each row, which holds the true value in `coverage` of the rows.
+
+        That holds for rows like the training rows, separately for each pattern of missing modalities. An
+        interval is wider where modalities are missing or the row is hard. It is unbounded if the training
+        rows are too few for this coverage.
+
+        Args:
+            X: N rows, in the same form as the training data.
+            coverage: The share of rows whose interval should hold their value, between 0 and 1.
+
+        Returns:
+            An N×2 array of the low and the high ends, or N×T×2 if the model was fitted on T targets.
+
+        Raises:
+            ValueError: If the method is not `mrlns_plus`, or the model was saved by release 0.2.
+        """
+        data = self._encoded(X, every_target=True)
+        ends = [
+            regions(each._fitted, data, coverage) for each in getattr(self, "estimators_", {0: self}).values()
+        ]
+        return np.stack(ends, axis=1) if len(ends) > 1 else ends[0]
 
     def get_weights(self) -> dict[str, Any]:
         """Returns a copy of the model's weights as NumPy arrays.

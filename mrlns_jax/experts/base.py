@@ -7,13 +7,18 @@ from typing import Any
 import numpy as np
 
 from fit_jax.settings import Configurable
-from mrlns_jax.experts.features import Arrays
-from mrlns_jax.experts.table import Form, Rows
+from mrlns_jax.experts.features import Arrays, Form
+from mrlns_jax.experts.table import Rows
 from sweep_jax import Result, Run
 
 # What a family makes of B rows: the B×M×K outputs of each modality's own expert, and a function from a B×M
 # mask of the modalities that it may see to the joint expert's B×K outputs. For values K is 1.
 ExpertOutputs = tuple[np.ndarray, Callable[[np.ndarray], np.ndarray]]
+
+
+def by_fold(experts: dict[str, list[Any]], **shared: Any) -> list[Arrays]:
+    """From each expert's list of models to a list of all experts' models."""
+    return [dict(zip(experts, fits, strict=True)) | shared for fits in zip(*experts.values(), strict=True)]
 
 
 class Expert(Configurable, ABC):
@@ -24,6 +29,7 @@ class Expert(Configurable, ABC):
     """
 
     form: Form = "softened"  # of the columns that it reads
+    by_default = True  # whether `plus_experts` has it unless the user says otherwise
 
     def runs(self, train: Rows, seed: int) -> list[Run]:
         """Returns a run for each fold, which leaves that fold out."""

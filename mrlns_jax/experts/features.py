@@ -1,16 +1,19 @@
 """Turns each modality, of whatever shape, into the standardised columns that every expert reads."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
+from fit_jax.data.dataset import Dataset
 from fit_jax.data.scales import balanced
 from fit_jax.frames import Frames
 from sweep_jax.blocks import blocks
 
 Arrays = dict[str, Any]  # Nested, with NumPy arrays as leaves.
 Flatten = Callable[[Any], np.ndarray]  # from B rows of a modality to B×D
+# Standardised columns; the same with their tails drawn in; or with gaps as NaN and each category as one code.
+Form = Literal["plain", "softened", "raw"]
 
 _CLIP = 8.0
 _WINDOW_CELLS = 384  # A sequence whose length varies gets about this many, in 2 to 16 windows.
@@ -147,3 +150,66 @@ def softened(softening: Arrays, xs: Sequence[np.ndarray]) -> list[np.ndarray]:
         soft.append(x.copy())
         soft[-1][:, chosen] = np.clip((bent - own["mean"]) / own["scale"], -_CLIP, _CLIP) * own.get("gain", 1)
     return soft
+
+
+def fit_limits(xs: Sequence[np.ndarray]) -> Arrays:
+    """The lowest and the highest value of each column."""
+    return {str(m): np.stack([x.min(axis=0), x.max(axis=0)]) for m, x in enumerate(xs)}
+
+
+def within_limits(limits: Arrays, xs: Sequence[np.ndarray]) -> list[np.ndarray]:
+    return [np.clip(x, *limits[str(m)]) for m, x in enumerate(xs)]
+
+
+def fit_structure(columns: Arrays, data: Dataset) -> Arrays:
+    """For each column, the `category` of which it marks a level, and the column that flags its `gap`.
+
+    Both are −1 where there is none.
+    """
+    fitted = {}
+    for place, m in enumerate(used(columns)):
+        kept = columns[str(m)]["kept"]
+        category, gap = data.encodings[m].structure() if data.encodings else ((), ())
+        if len(category):
+            category, gap = (
+                category[kept],
+                np.where(np.isin(gap[kept], kept), np.searchsorted(kept, gap[kept]), -1),
+            )
+        else:
+            category, gap = np.full((2, len(kept)), -1)
+        fitted[str(place)] = {"category": category, "gap": gap}
+    return fitted
+
+
+def raw(structure: Arrays, xs: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """Each modality's numbers with NaN in their gaps, and then the level of each of its categories.
+
+    Flags and levels are centred, so one is set where it is positive.
+    """
+    found = []
+    for m, x in enumerate(xs):
+        category, gap = structure[str(m)]["category"], structure[str(m)]["gap"]
+        parts = [np.where((gap >= 0) & (x[:, gap] > 0), np.nan, x)[:, category < 0]]
+        for number in np.unique(category[category >= 0]):
+            levels = x[:, category == number]
+            parts.append(np.where(levels.max(axis=1) > 0, levels.argmax(axis=1), np.nan)[:, None])
+        found.append(np.hstack(parts, dtype=np.float32))
+    return found
+
+
+def categorical(structure: Arrays) -> list[np.ndarray]:
+    """For each modality, which of its raw columns are categories."""
+    own = (structure[str(m)]["category"] for m in range(len(structure)))
+    return [np.repeat([False, True], [np.sum(c < 0), len(np.unique(c[c >= 0]))]) for c in own]
+
+
+def in_form(form: Form, forms: Arrays, xs: list[np.ndarray]) -> list[np.ndarray]:
+    """Converts plain columns, with the `softening` and the `structure` in `forms`."""
+    if form == "plain":
+        return xs
+    return softened(forms["softening"], xs) if form == "softened" else raw(forms["structure"], xs)
+
+
+def joined(xs: Sequence[np.ndarray], seen: np.ndarray) -> np.ndarray:
+    """The modalities side by side, with NaN for those that are not seen."""
+    return np.hstack([np.where(seen[:, m, None], x, np.nan) for m, x in enumerate(xs)], dtype=np.float32)

@@ -6,18 +6,13 @@ from typing import Any
 import numpy as np
 
 from mrlns_jax.experts.base import Expert, ExpertOutputs
-from mrlns_jax.experts.features import Arrays
+from mrlns_jax.experts.features import Arrays, joined
 from mrlns_jax.experts.table import Rows
 from sweep_jax import Result
 
 _MAX_LEAVES = 2048
 _OWN_TREES, _JOINT_TREES = 16, 32  # in each fold
 _SMOOTHING = 0.05
-
-
-def joined(xs: Sequence[np.ndarray], seen: np.ndarray) -> np.ndarray:
-    """The modalities side by side, with NaN for those that are not seen."""
-    return np.hstack([np.where(seen[:, m, None], x, np.nan) for m, x in enumerate(xs)], dtype=np.float32)
 
 
 def grow(
@@ -79,6 +74,8 @@ def forest_mean(forest: Arrays, x: np.ndarray) -> np.ndarray:
 
 class Forests(Expert):
     """A forest on each modality and one on the joined columns. New rows get the trees of every fold."""
+
+    by_default = False
 
     def fit(self, train: Rows, seed: int, results: Sequence[Result]) -> list[Arrays]:
         rng = np.random.default_rng([seed, 2])

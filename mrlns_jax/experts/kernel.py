@@ -5,13 +5,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from mrlns_jax.experts.base import Expert, ExpertOutputs
+from mrlns_jax.experts.base import Expert, ExpertOutputs, by_fold
 from mrlns_jax.experts.features import Arrays
-from mrlns_jax.experts.ridge import applied, by_fold, landmark_rows, ridge
+from mrlns_jax.experts.ridge import LANDMARKS, applied, ridge
 from mrlns_jax.experts.table import Rows
 from sweep_jax import Result
 
 _BANDWIDTH = 4.0  # Saved models depend on it.
+_LANDMARKS_PER_COLUMN = 16
+_BOX = 3.0  # in deviations
 
 
 def _distances(x: np.ndarray, landmarks: np.ndarray) -> np.ndarray:
@@ -25,8 +27,13 @@ def _kernel(distances: np.ndarray) -> np.ndarray:
     return np.exp(-distances / _BANDWIDTH)
 
 
-def _own_basis(x: np.ndarray, points: np.ndarray, block: np.ndarray) -> np.ndarray:
-    return _kernel(_distances(x[block], points))
+def _boxed(x: np.ndarray, landmarks: Arrays) -> np.ndarray:
+    """Draws a row into the `box` that holds most landmarks. Far from them, the outputs swing wildly."""
+    return np.clip(x, *landmarks["box"]) if "box" in landmarks else x
+
+
+def _own_basis(x: np.ndarray, landmarks: Arrays, block: np.ndarray) -> np.ndarray:
+    return _kernel(_distances(_boxed(x[block], landmarks), landmarks["rows"]))
 
 
 def _joint_kernel(
@@ -44,37 +51,60 @@ def _joint_kernel(
 
 
 def _to_landmarks(landmarks: Arrays, xs: list[np.ndarray]) -> tuple[list[np.ndarray], list[np.ndarray]]:
-    distances = [_distances(x, landmarks[str(m)]["rows"]) for m, x in enumerate(xs)]
+    distances = [
+        _distances(_boxed(x, landmarks[str(m)]), landmarks[str(m)]["rows"]) for m, x in enumerate(xs)
+    ]
     return distances, [_kernel(distance) for distance in distances]
 
 
+def _drawn(x: np.ndarray, draws: np.ndarray) -> np.ndarray:
+    """Returns L points from the Gaussian with the mean and covariance of N rows, given L×N normal draws."""
+    mean = x.mean(axis=0)
+    return np.float32(mean + draws @ (x - mean) / np.sqrt(len(x)))
+
+
 class KernelRidge(Expert):
-    """Kernel ridge regression on each modality and on all, at landmark rows (Nyström's method)."""
+    """Kernel ridge regression on each modality and on all, at landmarks (Nyström's method).
+
+    The landmarks are drawn from a Gaussian that is fitted to the rows, so that a model holds no training row.
+    """
 
     def fit(self, train: Rows, seed: int, results: Sequence[Result]) -> list[Arrays]:
-        rng = np.random.default_rng([seed, 1])
-        chosen, landmarks, experts = landmark_rows(np.arange(len(train.rows)), rng), {}, {}
+        width = sum(x.shape[1] for x in train.xs)
+        return self.fit_at(
+            train, seed, min(LANDMARKS, 128 + _LANDMARKS_PER_COLUMN * width, 32 + len(train.rows))
+        )
+
+    def fit_at(self, train: Rows, seed: int, count: int) -> list[Arrays]:
+        """Fits with `count` landmarks."""
+        rng, landmarks, experts = np.random.default_rng([seed, 1]), {}, {}
+        order = rng.permutation(len(train.rows))
+        draws = rng.standard_normal((count, min(len(order), 2 * LANDMARKS)), np.float32)
         for m, x in enumerate(train.xs):
             rows = np.flatnonzero(train.present[:, m])
-            # A landmark that lacks this modality borrows it from a row that has it.
-            points = x[
-                np.where(train.present[chosen, m], chosen, np.resize(rng.permutation(rows), len(chosen)))
-            ]
+            # A row gets the same draws in every modality, which keeps their correlations.
+            places = np.flatnonzero(train.present[order, m])[: draws.shape[1]]
+            points = _drawn(x[order[places]], draws[:, places % draws.shape[1]])
+            # Levels and words keep their own small spread, so every column may reach the same distance.
+            reach = _BOX * points.std(axis=0).max()
+            box = np.float32([points.mean(axis=0) - reach, points.mean(axis=0) + reach])
+            points = np.clip(points, *box)
             norm = _kernel(distances := _distances(points, points))
             landmarks[str(m)] = {
                 "rows": points,
+                "box": box,
                 "distance": distances.mean(axis=0),
                 "kernel": norm.mean(axis=0),
             }
-            experts[str(m)] = ridge(functools.partial(_own_basis, x, points), norm, train, rows, 0.06)
+            experts[str(m)] = ridge(
+                functools.partial(_own_basis, x, landmarks[str(m)]), norm, train, rows, 0.06
+            )
 
         def basis(xs: list[np.ndarray], seen: np.ndarray) -> np.ndarray:
             return _joint_kernel(*_to_landmarks(landmarks, xs), seen, landmarks)
 
         if len(train.xs) > 1:
-            norm = basis(
-                [own["rows"] for own in landmarks.values()], np.ones((len(chosen), len(landmarks)), bool)
-            )
+            norm = basis([own["rows"] for own in landmarks.values()], np.ones((count, len(landmarks)), bool))
             rows = np.arange(len(train.rows))
             experts["joint"] = ridge(
                 lambda block: basis([x[block] for x in train.xs], train.present[block]),

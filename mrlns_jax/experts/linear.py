@@ -4,15 +4,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from mrlns_jax.experts.base import Expert, ExpertOutputs
+from mrlns_jax.experts.base import Expert, ExpertOutputs, by_fold
 from mrlns_jax.experts.features import Arrays
-from mrlns_jax.experts.ridge import applied, by_fold, landmark_rows, ridge
+from mrlns_jax.experts.ridge import LANDMARKS, applied, ridge
 from mrlns_jax.experts.table import Rows
 from sweep_jax import Result
 
 
 def _linear(x: np.ndarray, table: Rows, rows: np.ndarray, rng: np.random.Generator) -> list[Arrays]:
-    landmarks, start = x[landmark_rows(rows, rng)].astype(float), float(x.shape[1])
+    landmarks, start = x[rng.permutation(rows)[:LANDMARKS]].astype(float), float(x.shape[1])
     if x.shape[1] <= len(landmarks):
         return ridge(lambda block: x[block].astype(float), np.eye(x.shape[1]), table, rows, start)
     # Wide data is solved in the span of the landmarks, so the time is linear in the columns too.

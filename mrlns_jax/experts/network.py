@@ -3,13 +3,14 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from jax.flatten_util import ravel_pytree
 
 from fit_jax.model import BatchSize, Epochs, LearningRate, WeightDecay
 from fit_jax.nn.functions import cosine_decay
@@ -17,18 +18,24 @@ from fit_jax.nn.kernels import random_bytes
 from mrlns_jax.experts.base import Expert, ExpertOutputs
 from mrlns_jax.experts.features import Arrays
 from mrlns_jax.experts.table import Rows, baseline
-from mrlns_jax.losses import Task
+from mrlns_jax.losses import Task, prediction_loss
 from mrlns_jax.plus.losses import mrlns_plus_loss
 from sweep_jax import Method, Result, Run
 from sweep_jax.runs import Batches, Tree
 
 _EPOCH_STEPS = 100
-_HIDING = 0.3  # The chance that a modality is hidden from the joint head.
+_PASSES = 26  # over the rows, unless a fold's held-out loss stops improving first
+_LEAST_EPOCHS, _PATIENCE, _VALID_ROWS = 15, 3, 2048
+_HIDING = 0.15  # The chance that a modality is hidden from the joint head.
+_AVERAGED_STEPS = 100
+_BINS, _ROWS_PER_BIN, _ALL_BINS = 32, 100, 384  # the most for a number, and for all numbers together
+_BIN_GAIN = 3.0
 
 
 class FoldNetwork(nn.Module):
     """Gives the joint head's B×K outputs, and the own heads' M×B×K. `seen` is B×M."""
 
+    code: int
     width: int
     outputs: int
 
@@ -40,10 +47,11 @@ class FoldNetwork(nn.Module):
             bias = self.param(f"{name}_bias", nn.initializers.zeros, (*x.shape[:-2], 1, size))
             return x @ kernel + bias
 
-        codes = nn.gelu(jnp.stack([dense(f"encoder_{m}", x, self.width) for m, x in enumerate(xs)]))
+        codes = nn.gelu(jnp.stack([dense(f"encoder_{m}", x, self.code) for m, x in enumerate(xs)]))
         shares = seen.T / jnp.sqrt(jnp.maximum(seen.sum(axis=1), 1))
         mixed = jnp.sum(dense("mixers", codes, self.width) * shares[..., None], axis=0)
-        return dense("joint", nn.gelu(mixed), self.outputs), dense("heads", codes, self.outputs)
+        hidden = nn.gelu(dense("hidden", nn.gelu(mixed), self.width))
+        return dense("joint", hidden, self.outputs), dense("heads", codes, self.outputs)
 
 
 def _uniform(key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
@@ -56,35 +64,105 @@ def _coarse_uniform(key: jax.Array, rows: int, columns: int) -> jax.Array:
     return random_bytes(key, (rows, columns)) / 256
 
 
+def _knots(train: Rows) -> Arrays:
+    """Cuts each column that has more than two values at its quantiles, as finely as the rows allow.
+
+    Returns each bin's column, its ends, and the mean over the rows of how much of it their values fill.
+    """
+    samples = [x[has][:: -(-has.sum() // 4000)] for x, has in zip(train.xs, train.present.T, strict=True)]
+    numbers = [np.flatnonzero(((x > x.min(axis=0)) & (x < x.max(axis=0))).any(axis=0)) for x in samples]
+    count = min(_BINS, len(train.rows) // _ROWS_PER_BIN, _ALL_BINS // max(sum(map(len, numbers)), 1))
+    found = {}
+    for m, (x, columns) in enumerate(zip(samples, numbers, strict=True)):
+        if count > 1 and len(columns):
+            edges = np.quantile(x[:, columns], np.linspace(0, 1, count + 1), axis=0).astype(np.float32)
+            wide = np.diff(edges, axis=0) > 0
+            bins = {
+                "column": np.broadcast_to(columns, wide.shape)[wide],
+                "low": edges[:-1][wide],
+                "high": edges[1:][wide],
+            }
+            found[str(m)] = bins | {
+                "mean": _filled(bins, x).mean(axis=0),
+                "gain": np.float32([_BIN_GAIN / np.sqrt(count)]),
+            }
+    return {"bins": found}
+
+
+def _filled(bins: Arrays, x: np.ndarray) -> np.ndarray:
+    return np.clip((x[:, bins["column"]] - bins["low"]) / (bins["high"] - bins["low"]), 0, 1)
+
+
+def embedded(model: Arrays, xs: list[np.ndarray]) -> list[np.ndarray]:
+    """Adds how much of each of its bins a number fills (Gorishniy et al., 2022).
+
+    The first layer then gives each number a piecewise linear embedding, as it gives each level a vector.
+    """
+    found = list(xs)
+    for m, bins in model.get("bins", {}).items():
+        x = xs[int(m)]
+        found[int(m)] = np.hstack([x, (_filled(bins, x) - bins["mean"]) * bins["gain"]])
+    return found
+
+
+def _averaged(params: Tree, state: Tree) -> Tree:
+    """Cuts the running average into the weights' shapes. It is one vector, which compiles sooner."""
+    leaves, structure = jax.tree.flatten(params)
+    starts = np.cumsum([0, *(leaf.size for leaf in leaves)])
+    parts = (
+        state["average"][at : at + leaf.size].reshape(leaf.shape)
+        for at, leaf in zip(starts, leaves, strict=False)
+    )
+    return jax.tree.unflatten(structure, parts)
+
+
 @dataclass(frozen=True)
 class _Build:
-    """The engine's `build` function. Equal ones share a compilation."""
+    """The engine's `build` function. Equal ones share a compilation.
+
+    A run's state is the running average of its weights, which is what it validates and what is kept.
+    """
 
     classes: int
+    code: int
     width: int
+    drops: bool  # Drawing the noise takes a third of a step.
 
     def __call__(self, learning_rate: Any, dropout: Any, weight_decay: Any, steps: Any) -> Method:
-        network = FoldNetwork(self.width, max(self.classes, 1))
+        network = FoldNetwork(self.code, self.width, max(self.classes, 1))
         task: Task = "multiclass" if self.classes else "regression"
 
+        def heads(params: Tree, xs: list[jax.Array], seen: jax.Array) -> Tree:
+            found: Tree = network.apply({"params": params}, xs, seen)
+            return found if self.classes else [head[..., 0] for head in found]
+
         def init(key: jax.Array, batch: Tree) -> tuple[Tree, Tree]:
-            return network.init(key, batch["xs"], batch["present"])["params"], {}
+            params = network.init(key, batch["xs"], batch["present"])["params"]
+            return params, {"average": ravel_pytree(params)[0]}
 
         def loss(params: Tree, state: Tree, batch: Tree, key: jax.Array, step: jax.Array) -> Tree:
-            present, ends = batch["present"], np.cumsum([x.shape[1] for x in batch["xs"]])
+            xs, present = batch["xs"], batch["present"]
+            ends = np.cumsum([x.shape[1] * self.drops for x in xs])
             *noise, draws = jnp.split(_coarse_uniform(key, len(present), ends[-1] + len(ends)), ends, axis=1)
-            xs = [x * (u >= dropout) / (1 - dropout) for x, u in zip(batch["xs"], noise, strict=True)]
+            if self.drops:
+                xs = [x * (u >= dropout) / (1 - dropout) for x, u in zip(xs, noise, strict=True)]
             draws = jnp.where(present, draws, -1)
             seen = present & ((draws >= _HIDING) | (draws == draws.max(axis=1, keepdims=True)))
-            heads: Tree = network.apply({"params": params}, xs, seen)
-            joint, own = heads if self.classes else (head[..., 0] for head in heads)
             terms = mrlns_plus_loss(
-                batch["labels"], joint, own, task, present=present.T, weights=batch["weights"]
+                batch["labels"], *heads(params, xs, seen), task, present=present.T, weights=batch["weights"]
             )
-            return terms.joint + terms.sufficiency, (terms._asdict(), state)
+            rate = jnp.maximum(1 / _AVERAGED_STEPS, 8 / (step + 8))
+            state = {"average": optax.incremental_update(ravel_pytree(params)[0], state["average"], rate)}
+            return terms.joint + terms.sufficiency / len(xs), (terms._asdict(), state)
+
+        def validate(params: Tree, state: Tree, batch: Tree) -> jax.Array:
+            errors = prediction_loss(
+                heads(_averaged(params, state), batch["xs"], batch["present"])[0], batch["labels"], task
+            )
+            return batch["weights"] * (errors if self.classes else errors**2)
 
         optimizer = optax.adamw(cosine_decay(learning_rate, steps), weight_decay=weight_decay)
-        return Method(init, loss, optax.flatten(optimizer))
+        return Method(init, loss, optax.flatten(optimizer), validate)
 
 
 def _batches(rows: np.ndarray, size: int, seed: int) -> Batches:
@@ -110,57 +188,70 @@ def encode(params: Arrays, xs: list[np.ndarray]) -> np.ndarray:
     return _gelu(np.stack([_dense(params, f"encoder_{m}", x.astype(float)) for m, x in enumerate(xs)]))
 
 
-class NetworkExpert(Expert):
-    """One network for each fold. New rows get the mean of their outputs. An epoch is 100 batches.
+def _hidden(params: Arrays, mixed: np.ndarray) -> np.ndarray:
+    """The networks of format 2 have one layer fewer."""
+    return _gelu(_dense(params, "hidden", _gelu(mixed))) if "hidden_kernel" in params else _gelu(mixed)
 
-    Sizes that are not given follow from the numbers of rows and columns: more rows get a wider network and
-    more and larger batches, and more columns per row get more input dropout.
+
+class NetworkExpert(Expert):
+    """One network for each fold, which stops where that fold is predicted best. New rows get their mean.
+
+    An epoch is 100 batches. Sizes that are not given grow with the rows, and the input dropout with the
+    columns for each row.
     """
 
     epochs: Epochs = 20
     batch_size: BatchSize = None
     learning_rate: LearningRate = None
     weight_decay: WeightDecay = None
+    plus_width: Annotated[int | None, "The width of the networks. 'auto' grows with the rows."] = None
+    plus_dropout: Annotated[
+        float | None, "The networks' input dropout. 'auto' grows with the columns for each row.", "[0, 1)"
+    ] = None
 
     def runs(self, train: Rows, seed: int) -> list[Run]:
-        rows, columns = len(train.rows), sum(x.shape[1] for x in train.xs)
-        size = self.batch_size or (64 if rows < 10_000 else 256)
+        rows = len(train.rows)
+        size, sizes = self._batch_size(rows), np.bincount(train.folds)
         settings = {
-            "learning_rate": self.learning_rate or 0.003,
-            "dropout": min(0.3, 2.5 * columns / rows),
+            "learning_rate": self.learning_rate or 0.01 * math.sqrt(min(size, 256) / 256),
+            "dropout": self._dropout(train),
             "weight_decay": 0.1 if self.weight_decay is None else self.weight_decay,
             "steps": self._epochs(rows) * _EPOCH_STEPS,
         }
-        seeds = np.random.SeedSequence(seed).generate_state(train.folds.max() + 1).tolist()
-        return [
-            Run(
-                f"inner_fold={fold + 1}",
-                own,
-                _batches(np.flatnonzero(train.folds != fold), size, own),
-                settings,
-            )
-            for fold, own in enumerate(seeds)
-        ]
+        runs = []
+        for fold, own in enumerate(np.random.SeedSequence(seed).generate_state(len(sizes)).tolist()):
+            held = np.random.default_rng(own).permutation(np.flatnonzero(train.folds == fold))
+            valid = np.resize(held, min(rows // len(sizes) + 1, _VALID_ROWS))  # equally many for every run
+            batches = _batches(np.flatnonzero(train.folds != fold), size, own)
+            runs.append(Run(f"inner_fold={fold + 1}", own, batches, settings, valid))
+        return runs
 
     def sweep_arguments(self, train: Rows) -> dict[str, Any]:
         rows, outputs = train.targets.shape
-        labels = np.int32(train.targets.argmax(axis=1)) if outputs > 1 else np.float32(train.targets[:, 0])
         data = {
-            "xs": train.xs,
+            "xs": embedded(_knots(train), train.xs),
             "present": train.present,
-            "labels": labels,
+            "labels": np.int32(train.targets.argmax(axis=1))
+            if outputs > 1
+            else np.float32(train.targets[:, 0]),
             "weights": np.float32(train.weights),
         }
-        build = _Build(outputs if outputs > 1 else 0, 64 if rows < 2500 else 128)
-        return {"build": build, "data": data, "epochs": self._epochs(rows)}
+        width = self.plus_width or int(np.clip(self._batch_size(rows), 64, 128))
+        build = _Build(
+            outputs if outputs > 1 else 0,
+            max(min(width, 64), width // len(train.xs)),
+            width,
+            self._dropout(train) > 0,
+        )
+        return {"build": build, "data": data, "epochs": self._epochs(rows), "patience": _PATIENCE}
 
     def fit(self, train: Rows, seed: int, results: Sequence[Result]) -> list[Arrays]:
-        params = {str(fold): jax.tree.map(np.asarray, result.params) for fold, result in enumerate(results)}
-        chosen = [*({fold: own} for fold, own in params.items()), params]
-        return [{"folds": own, "base": baseline(train.prior)} for own in chosen]
+        params = {str(fold): _averaged(run.params, run.state) for fold, run in enumerate(results)}
+        chosen, shared = [*({fold: own} for fold, own in params.items()), params], _knots(train)
+        return [{"folds": own, "base": baseline(train.prior)} | shared for own in chosen]
 
     def outputs(self, model: Arrays, xs: list[np.ndarray]) -> ExpertOutputs:
-        networks = [model["folds"][fold] for fold in sorted(model["folds"])]
+        networks, xs = [model["folds"][fold] for fold in sorted(model["folds"])], embedded(model, xs)
         codes = [encode(params, xs) for params in networks]
         own = np.mean(
             [_dense(params, "heads", code) for params, code in zip(networks, codes, strict=True)], 0
@@ -170,12 +261,21 @@ class NetworkExpert(Expert):
         def joint(seen: np.ndarray) -> np.ndarray:
             shares = seen / np.sqrt(np.maximum(seen.sum(axis=1, keepdims=True), 1))
             outputs = [
-                _dense(params, "joint", _gelu(np.einsum("bm,mbw->bw", shares, parts)))
+                _dense(params, "joint", _hidden(params, np.einsum("bm,mbw->bw", shares, parts)))
                 for params, parts in zip(networks, mixed, strict=True)
             ]
             return np.mean(outputs, axis=0) - model["base"]
 
         return own.swapaxes(0, 1) - model["base"], joint
 
+    def _dropout(self, train: Rows) -> float:
+        """With many rows for each column, dropping an input only adds noise."""
+        crowding = sum(x.shape[1] for x in train.xs) / len(train.rows)
+        return float(np.clip(3 * crowding - 0.05, 0, 0.3)) if self.plus_dropout is None else self.plus_dropout
+
+    def _batch_size(self, rows: int) -> int:
+        """About a 32nd of the rows, as a power of two, so that data of like size shares a program."""
+        return self.batch_size or int(np.clip(2 ** round(math.log2(rows / 32)), 32, 256))
+
     def _epochs(self, rows: int) -> int:
-        return min(int(np.clip(rows // 240, 6, 15) + rows // 5000), self.epochs)
+        return min(max(_PASSES * rows // (_EPOCH_STEPS * self._batch_size(rows)), _LEAST_EPOCHS), self.epochs)

@@ -9,7 +9,7 @@ import scipy
 from mrlns_jax.experts.features import Arrays
 from mrlns_jax.experts.table import Rows, in_blocks
 
-_LANDMARKS = 1200
+LANDMARKS = 1200
 _PENALTY_STEP = 4.0
 _MAX_STEPS = 8
 _GRAM_ROWS = 1024
@@ -44,13 +44,13 @@ def ridge(
         return scipy.linalg.cho_solve(factor, right, check_finite=False)
 
     @functools.cache
-    def attempt(step: int) -> tuple[float, list[np.ndarray]]:
+    def attempt(step: int) -> tuple[float, list[np.ndarray], float]:
         whole = gram + start * _PENALTY_STEP**step * norm
         fits = [solve(whole - grams[fold], moment - moments[fold]) for fold in range(count)]
-        # The fusion rescales every expert, so the held-out correlation counts and the scale does not.
+        # The outputs are rescaled afterwards, so the held-out correlation counts and the scale does not.
         agreement = sum(np.vdot(c, held) for c, held in zip(fits, moments, strict=True))
-        power = sum(np.vdot(c, held @ c) for c, held in zip(fits, grams, strict=True))
-        return agreement / np.sqrt(max(power, 1e-30)), fits
+        power = max(sum(np.vdot(c, held @ c) for c, held in zip(fits, grams, strict=True)), 1e-30)
+        return agreement / np.sqrt(power), fits, max(agreement / power, 0)
 
     def improves(old: int, new: int) -> bool:
         return abs(new) <= _MAX_STEPS and attempt(new)[0] > attempt(old)[0] + 2e-4 * abs(attempt(old)[0])
@@ -60,7 +60,8 @@ def ridge(
         step += way
     fits = [*attempt(step)[1], solve(gram + start * _PENALTY_STEP**step * norm, moment)]
     if targets.shape[1] == 1:
-        return [{"slope": c, "offset": -centre @ c} for c in fits]
+        gain, mean = attempt(step)[2], table.weights[rows] @ table.targets[rows] / total
+        return [{"slope": gain * c, "offset": mean - gain * centre @ c} for c in fits]
     models = []
     for fold, (c, sums) in enumerate(zip(fits, [*(moment - moments), moment], strict=True)):
         kept = rows[table.folds[rows] != fold]
@@ -80,15 +81,6 @@ def _discriminant(ridged: np.ndarray, sums: np.ndarray, counts: np.ndarray) -> t
     explained = means.T @ ridged
     slope = ridged @ np.linalg.inv(np.eye(len(counts)) - _WITHIN * explained) * counts.sum() / (counts + 0.5)
     return slope, -np.sum(means * slope, axis=0) / 2
-
-
-def landmark_rows(rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    return np.sort(rng.permutation(rows)[:_LANDMARKS])
-
-
-def by_fold(experts: dict[str, list[Arrays]], **shared: Arrays) -> list[Arrays]:
-    """From each expert's list of models to a list of all experts' models."""
-    return [dict(zip(experts, fits, strict=True)) | shared for fits in zip(*experts.values(), strict=True)]
 
 
 def applied(model: Arrays, basis: np.ndarray) -> np.ndarray:

@@ -2,8 +2,8 @@
 
 import warnings
 import weakref
-from collections.abc import Iterator
-from typing import Literal, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,9 +13,14 @@ from fit_jax.frames import Frames
 from mrlns_jax.experts.features import (
     Arrays,
     Flatten,
+    Form,
+    categorical,
     fit_columns,
+    fit_limits,
     fit_softening,
+    fit_structure,
     flattened,
+    in_form,
     read_columns,
     softened,
     used,
@@ -24,7 +29,6 @@ from mrlns_jax.target import Target
 from sweep_jax import memory
 
 FOLDS = 5
-Form = Literal["plain", "softened"]  # standardised columns, or the same with their tails drawn in
 
 _BLOCK_ROWS = 256
 _BYTES = 24  # for each column of each row
@@ -46,6 +50,7 @@ class Rows(NamedTuple):
         weights: Sample weights, which average 1.
         groups: Numbers that are equal for rows that belong together.
         folds: Each row's fold.
+        categorical: In the raw form, which columns of each modality are categories.
     """
 
     rows: np.ndarray
@@ -55,10 +60,12 @@ class Rows(NamedTuple):
     weights: np.ndarray
     groups: np.ndarray
     folds: np.ndarray
+    categorical: Sequence[np.ndarray] = ()
 
     def take(self, index: np.ndarray) -> "Rows":
-        rows, xs, *others = self
-        return Rows(rows[index], [x[index] for x in xs], *(array[index] for array in others))
+        rows, xs, *others, categories = self
+        present, targets, weights, groups, folds = (array[index] for array in others)
+        return Rows(rows[index], [x[index] for x in xs], present, targets, weights, groups, folds, categories)
 
     @property
     def prior(self) -> np.ndarray:
@@ -71,13 +78,16 @@ class FeatureTable(NamedTuple):
     """How the columns are made, the rows to learn from, and any validation rows that are not among those."""
 
     columns: Arrays
-    softening: Arrays
+    forms: Arrays
     train: Rows
     valid: Rows | None
     softened: list[np.ndarray]
 
     def training_rows(self, form: Form) -> Rows:
-        return self.train if form == "plain" else self.train._replace(xs=self.softened)
+        xs = self.softened if form == "softened" else in_form(form, self.forms, self.train.xs)
+        return self.train._replace(
+            xs=xs, categorical=categorical(self.forms["structure"]) if form == "raw" else ()
+        )
 
 
 def baseline(prior: np.ndarray) -> np.ndarray:
@@ -150,7 +160,8 @@ def _table(data: Dataset, target: Target, flatten: Flatten) -> FeatureTable:
         warnings.warn(message, stacklevel=3)
     softening = fit_softening(rows.xs, rows.present, columns)
     held = read(valid) if len(valid) else None
-    return FeatureTable(columns, softening, rows, held, softened(softening, rows.xs))
+    forms = {"softening": softening, "limits": fit_limits(rows.xs), "structure": fit_structure(columns, data)}
+    return FeatureTable(columns, forms, rows, held, softened(softening, rows.xs))
 
 
 def _data_warnings(data: Dataset, columns: Arrays, train: Rows) -> Iterator[str]:
@@ -159,9 +170,8 @@ def _data_warnings(data: Dataset, columns: Arrays, train: Rows) -> Iterator[str]
     if train.targets.shape[1] > 1 and (rare := np.sum(train.targets.sum(axis=0) < 2)):
         yield f"{rare} of the classes have fewer than two training rows, and will seldom be predicted."
     for m, name in enumerate(data.inputs):
-        if str(m) not in columns:
-            fault = "constant in" if present[:, m].any() else "absent from"
-            yield f"Modality '{name}' is {fault} all training rows, so it is ignored."
+        if str(m) not in columns and present[:, m].any():
+            yield f"Modality '{name}' is constant in all training rows, so it is ignored."
     if empty := np.sum(~present.any(axis=1)):
         yield f"{empty} of the training rows have no modality, and teach only how common their labels are."
 

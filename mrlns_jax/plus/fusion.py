@@ -13,9 +13,12 @@ from mrlns_jax.experts.features import Arrays
 from mrlns_jax.experts.table import baseline
 
 _ALL_PATTERNS = 4  # Up to this many modalities, each pattern has weights of its own.
+_FEW_MODALITIES = 6
 _SHRINKAGE = 20.0
 _DECAY = 0.01
 _NEWTON_STEPS = 30
+_FEW_ROWS = 30
+_ABSENCE_PENALTY = 4.0
 
 
 def losses(outputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
@@ -83,6 +86,12 @@ def fit_weights(
     """
     base, classes = baseline(prior), len(prior) > 1
     z = np.moveaxis(stack.reshape(len(stack), -1, len(prior)), 1, 0)
+    centres = np.zeros((len(z), len(prior)))
+    if (
+        not classes and z.any()
+    ):  # Experts that learnt a logarithm aim at the median, so values get an intercept.
+        base, centres = weights @ targets / weights.sum(), weights @ z / weights.sum()
+        z = z - centres[:, None]
     # One imaginary row of an unknown class keeps the weights finite where no held-out row is wrong.
     soft = targets + (prior - targets) / (weights.sum() + 2) if classes else targets
     scales = np.zeros(len(z))
@@ -99,7 +108,7 @@ def fit_weights(
         signs = np.multiply.outer([1, -1], np.broadcast_to(base * classes, targets.shape))
         w = nonnegative_fit(np.concatenate([calibrated, signs]), base, soft, weights, noise * penalty)
         found[active], tilt = w[:count] * scales[active], w[-2] - w[-1]
-    fitted = {"experts": found.reshape(stack.shape[1:3]), "base": base * (1 + tilt)}
+    fitted = {"experts": found.reshape(stack.shape[1:3]), "base": base * (1 + tilt) - found @ centres}
     errors = losses(fused(fitted, stack), targets)
     return fitted | {"loss": np.asarray((weights @ errors + 1e-3) / weights.sum())}
 
@@ -127,15 +136,81 @@ def shared_sizes(count: int) -> range:
     return range(2, count - 1) if count > _ALL_PATTERNS else range(0)
 
 
-def slots(seen: np.ndarray) -> np.ndarray:
-    """Each row's place in a table that lists the own patterns and then the shared sizes."""
-    patterns = own_patterns(seen.shape[1])
-    matches = (seen[:, None] == patterns).all(axis=2)
-    return np.where(matches.any(axis=1), matches.argmax(axis=1), len(patterns) + seen.sum(axis=1) - 2)
+def stand_ins(count: int) -> np.ndarray:
+    """For each slot of the table, the slot whose weights it gets.
+
+    With many modalities, a pattern that lacks one gets the weights of all, and a size gets those of the
+    power of two below it. So the number of fits with joint experts grows only as log M.
+    """
+    own, sizes = len(own_patterns(count)), np.array(shared_sizes(count), int)
+    places = np.arange(own + len(sizes))
+    if count > _FEW_MODALITIES:
+        places[count + 1 : own] = own - 1
+        places[own:] = own + 2 ** np.log2(sizes).astype(int) - 2
+    return places
 
 
-def weights_for(table: Arrays, families: Iterable[str], seen: np.ndarray) -> Arrays:
-    """Each row's weights, for the modalities that it has. The table has each family's under its name."""
-    places = slots(seen)
+def random_masks(present: np.ndarray, sizes: Iterable[int], rng: np.random.Generator) -> list[np.ndarray]:
+    """For each size, a B×M mask with that many modalities in each row, first those that the row has."""
+    ranks = (rng.random(present.shape) + ~present).argsort(axis=1).argsort(axis=1)
+    return [ranks < size for size in sizes]
+
+
+def rows_with(present: np.ndarray, mask: np.ndarray, allowed: np.ndarray) -> np.ndarray:
+    """The rows that have every modality of the mask, or if those are few, all that have any."""
+    complete = allowed & (present >= mask).all(axis=1)
+    partial = allowed & (present & mask).any(axis=1)
+    return np.flatnonzero(complete if complete.sum() >= _FEW_ROWS else partial if partial.any() else allowed)
+
+
+def _place(seen: np.ndarray, patterns: np.ndarray) -> np.ndarray:
+    """Each row's place among the patterns, or −1."""
+    places = {pattern.tobytes(): place for place, pattern in enumerate(patterns)}
+    return np.array([places.get(row.tobytes(), -1) for row in seen])
+
+
+def slots(seen: np.ndarray, patterns: np.ndarray | None = None) -> np.ndarray:
+    """Each row's place in a table that lists the patterns, by default the own ones, and then the sizes."""
+    patterns = own_patterns(seen.shape[1]) if patterns is None else patterns
+    places = _place(seen, patterns)
+    return np.where(places >= 0, places, len(patterns) + seen.sum(axis=1) - 2)
+
+
+def real_slots(present: np.ndarray, real_patterns: np.ndarray) -> np.ndarray:
+    """Like `slots`, for a table that ends with the patterns that many training rows really had."""
+    places = _place(present, real_patterns)
+    return np.where(places >= 0, places - len(real_patterns), slots(present))
+
+
+def weights_at(table: Arrays, families: Iterable[str], places: np.ndarray) -> Arrays:
+    """Each row's weights. The table has each family's under its name."""
     experts = np.stack([table["experts"][family][places] for family in families], axis=1)
     return {"experts": experts, "base": table["base"][places], "loss": table["loss"][places]}
+
+
+def absences(present: np.ndarray) -> np.ndarray:
+    """B×(M+1): whether a row that has any modality lacks each one, and whether it lacks none."""
+    return np.column_stack([~present, present.all(axis=1)]) * present.max(axis=1, keepdims=True).astype(float)
+
+
+def fit_absence(
+    outputs: np.ndarray, present: np.ndarray, targets: np.ndarray, weights: np.ndarray
+) -> np.ndarray:
+    """(M+1)×K: what each of the `absences` adds to the held-out outputs, shrunk towards zero.
+
+    A lack is often informative: a test that nobody ordered speaks for a healthy patient.
+    """
+    design, classes = absences(present), targets.shape[1] > 1
+    shape = design.shape[1], targets.shape[1]
+    if present.all():
+        return np.zeros(shape)
+
+    def objective(flat: np.ndarray) -> tuple[float, np.ndarray]:
+        shifted = outputs + design @ flat.reshape(shape)
+        errors = scipy.special.softmax(shifted, axis=1) - targets if classes else 2 * (shifted - targets)
+        gradient = (design.T @ (weights[:, None] * errors)).ravel() + _ABSENCE_PENALTY * flat
+        return weights @ losses(shifted, targets) + _ABSENCE_PENALTY * flat @ flat / 2, gradient
+
+    return scipy.optimize.minimize(objective, np.zeros(shape).ravel(), jac=True, method="L-BFGS-B").x.reshape(
+        shape
+    )

@@ -13,7 +13,7 @@ from mrlns_jax import MRLNSClassifier
 from mrlns_jax.audit import intervals
 
 CUSTOM = "mrlns --experiment=custom --data=d.npz --modalities=a,b --seeds=1"
-CONTROLS = {"constant", "linear", "late", "trees"}
+CONTROLS = {"constant", "linear", "late", "trees", "boosting"}
 RNG = np.random.default_rng(0)
 LABEL, PERSON = np.arange(240) % 2, np.arange(240) // 10
 VIEWS = {"a": LABEL[:, None] + RNG.normal(0, 0.4, (240, 2)), "b": RNG.normal(size=(240, 3))}
@@ -27,7 +27,7 @@ def test_mrlns_plus_trains_resumes_and_predicts_as_its_estimator_does(shell):
     results = shell.results()
     assert set(results.index.unique("method")) == {"mrlns_plus", *CONTROLS}
     for metric in ("auc", "balanced_accuracy", "log_loss", "accuracy_missing", "accuracy_conflict"):
-        assert results.xs(metric, level="metric").notna().sum() == 5
+        assert results.xs(metric, level="metric").notna().sum() == 6
     assert [path.stem for path in Path("run/models").glob("*.npz")] == ["mrlns_plus"]
     assert set(pd.read_csv("run/metrics.csv").setting) == {f"inner_fold={n}" for n in range(1, 6)}
     shell.refused("mrlns --mode=predict --data=d.npz --output=p.csv --methods=trees", "no model 'trees'")

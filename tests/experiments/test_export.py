@@ -61,6 +61,19 @@ def test_a_network_is_refitted_for_its_best_epochs_and_is_preferred_to_a_better_
     assert "from net" in shell("mrlns --mode=predict --data=d.csv --output=p.csv").out
 
 
+def test_the_report_shows_coverage_and_predictions_get_intervals_or_sets(shell, shops, rows_file):
+    quick = "--plus_experts=linear --seeds=1"
+    assert "Coverage of the 90% intervals" in shell(f"{SHOPS} {quick}").out
+    shell("mrlns --mode=predict --data=d.csv --output=p.csv --coverage=0.8")
+    ends = MRLNSRegressor.load("run/models/mrlns_plus.npz").predict_interval(shops, 0.8)
+    np.testing.assert_allclose(pd.read_csv("p.csv")[["low", "high"]], ends)
+    assert "without 'a'" in shell(f"{ROWS} {quick} --workdir=sets").out
+    shell("mrlns --mode=predict --data=rows.npz --output=p.csv --coverage=0.9 --workdir=sets")
+    sets = pd.read_csv("p.csv")[["in_set_0", "in_set_1", "in_set_2"]].to_numpy()
+    assert 0.85 < sets[np.arange(120), np.arange(120) % 3].mean() < 0.97
+    shell.refused("mrlns --mode=predict --data=d.csv --output=p.csv --coverage=90", "--coverage", "(0, 1)")
+
+
 def test_output_replaces_no_input(shell):
     rng, label = np.random.default_rng(0), np.arange(60) % 2
     for folder in map(Path, ("old", "new")):

@@ -88,7 +88,7 @@ def test_a_command_killed_in_each_phase_finishes_as_an_unbroken_one(start, rows_
     assert start(f"{MRLNS} --methods=pns --seeds=4").status() == 0
     assert trained.items() < contents("run", "checkpoints/*/**/*").items()
     assert pd.read_csv("run/results.csv").groupby("method").seed.nunique().to_dict() == dict.fromkeys(
-        ["net", "aux", "pns", "constant", "linear", "late", "trees"], 4
+        ["net", "aux", "pns", "constant", "linear", "late", "trees", "boosting"], 4
     )
 
 

@@ -106,6 +106,25 @@ def test_an_old_folder_that_ranked_a_control_first_predicts_with_the_method(rele
     assert "from nested_vae," in shell(command).out
 
 
+@pytest.mark.parametrize("released", ["format_2"], indirect=True)
+@pytest.mark.filterwarnings("ignore:.*extreme values")
+def test_an_old_mrlns_plus_is_right_on_extreme_rows_and_asks_for_a_refit_to_give_sets(released):
+    """Column k of `a` is high for class k."""
+    model, rows = MRLNSClassifier.load("plus/models/mrlns_plus.npz"), pd.read_csv("rows.csv")[:30]
+    for value in (3, 10, 300):
+        assert (model.predict(rows.assign(a_0=0.0, a_1=0.0, a_2=value)) == 2).all()
+    with pytest.raises(ValueError, match="Fit it again"):
+        model.predict_set(rows)
+
+
+@pytest.mark.parametrize("released", ["format_2"], indirect=True)
+def test_a_folder_resumes_although_a_default_of_another_method_has_changed(released, shell):
+    flags = RECORD["RUNS"]["synthetic"][1]
+    assert "dcor" in str(
+        shell(f"mrlns {flags} --workdir=synthetic --seeds=1 --epochs=3 --hidden=4").results("synthetic")
+    )
+
+
 def test_a_model_file_may_lack_a_setting_or_have_an_unknown_one(released):
     model, x = MRLNSRegressor.load("MRLNSRegressor.npz"), dict(np.load("rows.npz"))
     model.save("again.npz")

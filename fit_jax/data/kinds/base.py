@@ -50,6 +50,14 @@ class Encoding(ABC):
         """Marks the encoded columns that a model must not scale one by one, such as words, if any are."""
         return None
 
+    def structure(self) -> tuple[np.ndarray, np.ndarray]:
+        """Returns, for each encoded column, the category whose level it marks and the flag of its gaps.
+
+        A category is given by a number of its own, and a flag by its place. Both are −1 where there is none,
+        and both are empty for a kind that has neither.
+        """
+        return np.arange(0), np.arange(0)
+
     def blank(self) -> Any:
         """Returns one encoded row of zeros."""
         return np.zeros((1, *self.shape), np.float32)

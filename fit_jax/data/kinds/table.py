@@ -110,6 +110,21 @@ class MixedColumns(Encoding):
         others = 0 if self.unseen else len(self.offset)
         return np.arange(self.shape[0]) >= self.shape[0] - others if others else None
 
+    def structure(self) -> tuple[np.ndarray, np.ndarray]:
+        category, gap = np.full((2, self.shape[0]), -1)
+        if self.unseen:
+            return category, gap
+        cells = self._as_numbers(pd.DataFrame(np.nan, [0], self._used), Faults())
+        flags = dict(zip(self.gaps, range(len(gap) - len(self.gaps), len(gap)), strict=True))
+        start = len(cells.sources)
+        gap[:start] = [flags.get(column, -1) for column in cells.sources]
+        measured = set(cells.sources)
+        for column, part in zip((c for c in self._used if c not in measured), cells.others, strict=True):
+            if self.columns[column]["kind"] == "category":
+                category[start : start + part.shape[1]] = start
+            start += part.shape[1]
+        return category, gap
+
     def undo(self, encoded: np.ndarray, like: Any) -> np.ndarray:
         """Returns all columns in their order, with NaN in those that are not used."""
         booleans = [column for column in self._used if self.columns[column]["kind"] == "boolean"]
