@@ -25,7 +25,7 @@ from mrlns_jax import MRLNSClassifier, MRLNSRegressor
 _COLUMNS = ["table", "method", "seed", "metric", "value"]
 _CALIFORNIA = ["longitude latitude ocean_proximity", "housing_median_age total_rooms total_bedrooms"]
 # Each table's label, and the columns of all modalities but the last. By default they are cut into thirds.
-_MAIN = {
+_MAIN: dict[str, tuple[str, list[Any]]] = {
     "california": ("median_house_value", _CALIFORNIA),
     "diamonds": ("price", ["carat x y z", "cut color clarity"]),
     "shoppers": ("Revenue", [slice(0, 6), slice(6, 9)]),
@@ -53,7 +53,7 @@ _UNSEEN = {
     "deliveries": "modeldata time_to_delivery",
     "CPS1988": "AER wage",
 }
-_COLLECTIONS = {"main": _MAIN, "development": _DEVELOPMENT, "unseen": _UNSEEN}
+_COLLECTIONS: dict[str, dict[str, Any]] = {"main": _MAIN, "development": _DEVELOPMENT, "unseen": _UNSEEN}
 _ABLATIONS = {"networks_alone": ("networks",), "no_networks": ("linear", "kernel", "boosting")}
 
 

@@ -79,7 +79,7 @@ def joint_boosted(x: np.ndarray, rows: Rows, seed: int) -> list[Arrays]:
 
     Each model holds the variants whose loss on the folds is near the best, and their mean predicts.
     """
-    variants = [{}, *(_RANDOM_CUTS if rows.targets.size <= _CHEAP else ())]
+    variants: list[dict[str, Any]] = [{}, *(_RANDOM_CUTS if rows.targets.size <= _CHEAP else ())]
     fits = [boosted(x, rows, np.hstack(rows.categorical), seed, _JOINT_RATE, **own) for own in variants]
     least = min(loss for _, loss in fits)
     return by_fold({str(at): trees for at, (trees, loss) in enumerate(fits) if loss <= _NEAR * least})

@@ -60,7 +60,7 @@ def _to_landmarks(landmarks: Arrays, xs: list[np.ndarray]) -> tuple[list[np.ndar
 def _drawn(x: np.ndarray, draws: np.ndarray) -> np.ndarray:
     """Returns L points from the Gaussian with the mean and covariance of N rows, given L×N normal draws."""
     mean = x.mean(axis=0)
-    return np.float32(mean + draws @ (x - mean) / np.sqrt(len(x)))
+    return (mean + draws @ (x - mean) / np.sqrt(len(x))).astype(np.float32)
 
 
 class KernelRidge(Expert):
@@ -87,7 +87,7 @@ class KernelRidge(Expert):
             points = _drawn(x[order[places]], draws[:, places % draws.shape[1]])
             # Levels and words keep their own small spread, so every column may reach the same distance.
             reach = _BOX * points.std(axis=0).max()
-            box = np.float32([points.mean(axis=0) - reach, points.mean(axis=0) + reach])
+            box = np.stack([points.mean(axis=0) - reach, points.mean(axis=0) + reach])
             points = np.clip(points, *box)
             norm = _kernel(distances := _distances(points, points))
             landmarks[str(m)] = {

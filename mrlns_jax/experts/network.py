@@ -84,7 +84,7 @@ def _knots(train: Rows) -> Arrays:
             }
             found[str(m)] = bins | {
                 "mean": _filled(bins, x).mean(axis=0),
-                "gain": np.float32([_BIN_GAIN / np.sqrt(count)]),
+                "gain": np.full(1, _BIN_GAIN / np.sqrt(count), np.float32),
             }
     return {"bins": found}
 
@@ -148,8 +148,9 @@ class _Build:
                 xs = [x * (u >= dropout) / (1 - dropout) for x, u in zip(xs, noise, strict=True)]
             draws = jnp.where(present, draws, -1)
             seen = present & ((draws >= _HIDING) | (draws == draws.max(axis=1, keepdims=True)))
+            joint, own = heads(params, xs, seen)
             terms = mrlns_plus_loss(
-                batch["labels"], *heads(params, xs, seen), task, present=present.T, weights=batch["weights"]
+                batch["labels"], joint, own, task, present=present.T, weights=batch["weights"]
             )
             rate = jnp.maximum(1 / _AVERAGED_STEPS, 8 / (step + 8))
             state = {"average": optax.incremental_update(ravel_pytree(params)[0], state["average"], rate)}

@@ -66,9 +66,8 @@ class Plus(Predictor):
             return Prepared(table, None)
         # One wild label would leave too few digits of the others in the standardised targets.
         labels = trial.data.labels.astype(float)[:, None]
-        train, valid = (
-            rows and rows._replace(targets=labels[rows.rows]) for rows in (table.train, table.valid)
-        )
+        train = table.train._replace(targets=labels[table.train.rows])
+        valid = table.valid and table.valid._replace(targets=labels[table.valid.rows])
         scale = chosen_scale(labels[table.train.rows, 0], table.training_rows("softened"))
         return Prepared(table._replace(train=train, valid=valid), scale)
 
