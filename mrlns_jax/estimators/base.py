@@ -50,8 +50,8 @@ SHARED_DOC = """A modality is one source of information about each sample, such 
         method: What to train. The default is `mrlns_plus`, an ensemble that copes with missing and
             conflicting modalities, or `mrlns` if you give a `backbone` or a `network`. `mrlns` is the paper's
             method, and `net`, `aux` and `pns` leave out parts of its loss. It may also be a published
-            baseline such as `lmf`, or one of the simple models (the controls) `constant`, `linear`, `late`
-            and `trees`.
+            baseline such as `lmf`, or one of the simple models (the controls) `constant`, `linear`, `late`,
+            `trees` and `boosting`.
         modalities: If X is one table, a dictionary from each modality's name to its columns. Columns may be
             given as names, patterns such as `"gene_*"`, positions or a slice.
         kinds: A dictionary that overrides the inferred kind of a modality or a column. A modality is a

@@ -10,7 +10,7 @@ from fit_jax.model import Tree, Weights
 from mrlns_jax.plus.labels import LabelScale
 
 _FAMILIES = ("networks", "linear", "kernel", "trees")  # in the order of the fusion's weights
-_MARGIN = 0.1  # of a column's range
+_MARGIN = 0.05  # of a column's range
 
 
 def _seen_values(experts: Tree, m: int, width: int) -> np.ndarray:
