@@ -3,7 +3,7 @@
 import copy
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar, Self, cast
 
@@ -14,19 +14,16 @@ from sklearn.utils import check_consistent_length
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from fit_jax.data.arrays import as_table, refuse_empty_rows, values_of
-from fit_jax.data.copies import together
-from fit_jax.data.dataset import inputs_of
+from fit_jax.data.dataset import Input, inputs_of
 from fit_jax.data.forms import NamedMatrix, row_count
 from fit_jax.data.layouts import saved_indexes
 from fit_jax.data.names import aligned, column_names
-from fit_jax.data.review import warn_of_suspects
-from fit_jax.data.splits import Split
 from fit_jax.estimator import Estimator, all_or_nothing
 from fit_jax.frames import Frames
 from fit_jax.model import Trial
-from nested_vae_jax.domains.covariates import Kept
 from nested_vae_jax.inputs import corrected, labels, matrices, registry, scales
 from nested_vae_jax.inputs.registry import Registry
+from nested_vae_jax.inputs.training import training_data
 from nested_vae_jax.methods import FAMILY
 from nested_vae_jax.models.coder import PairProblem
 from nested_vae_jax.models.neural import NeuralCoder
@@ -159,7 +156,6 @@ class NestedVAE(Estimator):
         check_is_fitted(self)
         return registry.known_names(self._fitted)
 
-    @all_or_nothing
     def fit(
         self,
         X: Any,
@@ -191,30 +187,7 @@ class NestedVAE(Estimator):
         Raises:
             FloatingPointError: If training diverges.
         """
-        groups = y if groups is None and pairs is None else groups
-        changed = self._changed_settings()
-        check_value("n_components", self.n_components, int | None, "[1, 256]")
-        widths = ("latent", "shared_latent", "plus_latent", "linear_latent") if self.n_components else ()
-        config = {"epochs": int(self.epochs)} | dict.fromkeys(widths, self.n_components) | changed
-        data, recorded = self._dataset(X, groups, domains, pairs, keep)
-        data = cast(DomainData, data.encoded())
-        data = with_found_pairs(data) if data.groups.min() < 0 else data
-        own_code = {"network": self._linen(self.network), "decoder": self._linen(self.decoder)}
-        model = FAMILY.create(self.method, config, PairProblem.of(data, **own_code))
-        used = {"network", *model.modules()} if isinstance(model, NeuralCoder) else ()
-        idle = [name for name, module in own_code.items() if module is not None and name not in used]
-        idle += ["keep"] if keep is not None and self.method != "nested_vae_plus" else []
-        self._fit_best([Trial(self.method, self._seed(), model, data)], changed, idle)
-        (params, state), (x,) = self._fitted.weights, data.values
-        codes = self._fitted.model.codes(self._fitted.weights, x, subsample(data.split.train, _SCORED_PAIRS))
-        if "correction" not in state:  # The audit compares the code with these.
-            width = max(codes.shape[1], SHARED_COMPONENTS)
-            state = state | {"input_components": fit_components(x, data.split.train, width)}
-        self._fitted = replace(self._fitted, weights=(params, state), notes=recorded.notes())
-        if codes.std(axis=0).max() < 0.01:
-            warnings.warn(
-                "The code collapsed: it hardly depends on the input. Check the pairs.", stacklevel=3
-            )
+        self._fit(X, y, domains, groups, pairs, keep)
         return self
 
     def fit_pairs(self, first: Any, second: Any) -> Self:
@@ -253,7 +226,9 @@ class NestedVAE(Estimator):
         Returns:
             The result of `transform(X, domains=domains)`.
         """
-        return self.fit(X, y, domains, groups=groups, pairs=pairs, keep=keep).transform(X, domains=domains)
+        data = self._fit(X, y, domains, groups, pairs, keep)
+        model, weights = self._fitted.model, self._fitted.weights
+        return self._output(X, model.codes_in(weights, *data.values, data.split.train, data.domains))
 
     def transform(self, X: Any, *, domains: Any = None) -> np.ndarray:
         """Computes the code of each input. It needs no partner or group, and nothing that was kept.
@@ -271,11 +246,7 @@ class NestedVAE(Estimator):
             ValueError: If a domain is new, or X is on another scale than the training rows.
         """
         x = self._checked(X)
-        codes = self._apply("codes_in", x, self._known_domains(X, row_count(x), domains)).astype(float)
-        output = getattr(self, "_sklearn_output_config", {}).get("transform")
-        if matrices.is_anndata(X) and (output or sklearn.get_config()["transform_output"]) == "pandas":
-            return pd.DataFrame(codes, X.obs_names)  # scikit-learn keeps this index, and names the columns.
-        return codes
+        return self._output(X, self._apply("codes_in", x, self._known_domains(X, row_count(x), domains)))
 
     def correct(self, X: Any, *, domains: Any = None) -> Any:
         """Removes each domain's shift and scale from your own columns, and leaves the rest as it is.
@@ -489,54 +460,53 @@ class NestedVAE(Estimator):
         named = labels.named_domains(labels.labels_of(X, "domains", domains), count)
         return registry.known_domains(self._fitted, *named, _NEW_DOMAIN)
 
-    def _dataset(
-        self, X: Any, groups: Any, domains: Any, pairs: Any, keep: Any
-    ) -> tuple[DomainData, Registry]:
-        """Returns the data before it is encoded, and what the model records of it."""
+    @all_or_nothing
+    def _fit(self, X: Any, y: Any, domains: Any, groups: Any, pairs: Any, keep: Any) -> DomainData:
+        """Fits the model, and returns the encoded data."""
+        groups = y if groups is None and pairs is None else groups
+        changed = self._changed_settings()
+        check_value("n_components", self.n_components, int | None, "[1, 256]")
+        widths = ("latent", "shared_latent", "plus_latent", "linear_latent") if self.n_components else ()
+        config = {"epochs": int(self.epochs)} | dict.fromkeys(widths, self.n_components) | changed
+        given = self._input(X)
+        groups = None if groups is None else self._groups(X, row_count(given.values), groups)
+        data, recorded = training_data(X, given, groups, domains, pairs, keep)
+        data = cast(DomainData, data.encoded())
+        data = with_found_pairs(data) if data.groups.min() < 0 else data
+        own_code = {"network": self._linen(self.network), "decoder": self._linen(self.decoder)}
+        model = FAMILY.create(self.method, config, PairProblem.of(data, **own_code))
+        used = {"network", *model.modules()} if isinstance(model, NeuralCoder) else ()
+        idle = [name for name, module in own_code.items() if module is not None and name not in used]
+        idle += ["keep"] if keep is not None and self.method != "nested_vae_plus" else []
+        self._fit_best([Trial(self.method, self._seed(), model, data)], changed, idle)
+        (params, state), (x,) = self._fitted.weights, data.values
+        codes = self._fitted.model.codes(self._fitted.weights, x, subsample(data.split.train, _SCORED_PAIRS))
+        if "correction" not in state:  # The audit compares the code with these.
+            width = max(codes.shape[1], SHARED_COMPONENTS)
+            state = state | {"input_components": fit_components(x, data.split.train, width)}
+        self._fitted = replace(self._fitted, weights=(params, state), notes=recorded.notes())
+        if codes.std(axis=0).max() < 0.01:
+            warnings.warn(
+                "The code collapsed: it hardly depends on the input. Check the pairs.", stacklevel=4
+            )
+        return data
+
+    def _input(self, X: Any) -> Input:
+        """Validates the training rows, and returns them with their kind."""
         table = matrices.table_of(X, self.layer)
         unused = saved_indexes(table)
         names = [name for name in column_names(table) if name not in unused]
-        count = row_count(x := self._values(table, names, reset=True))
-        if (groups is None and domains is None) == (pairs is None):
-            message = "Give `groups`, `domains` or both, or else `pairs`."
-            if pairs is None:
-                message += " In a pipeline this requires y to be passed, but the target y is None."
-            raise ValueError(message)
-        groups, recorded = None if groups is None else self._groups(X, count, groups), Registry()
-        if domains is not None:
-            domains, domain_names = labels.named_domains(labels.labels_of(X, "domains", domains), count)
-            recorded = Registry(domain_names)
-        if pairs is not None:
-            pairs, groups = labels.linked(pairs, count)
-        elif groups is None:
-            groups = np.full(count, -1, np.int32)
-        elif groups.max() < 1 and (domains is None or groups.min() == 0):
-            raise ValueError("groups has only one class, so its pairs share nothing that others lack.")
+        x, layouts = self._values(table, names, reset=True), {"X": {"columns": names}} if names else {}
         declared = dict(self.kinds or {}) | ({"X": self.kind} if self.kind else {})
-        (given,) = inputs_of({"X": x}, declared, "image", {"X": {"columns": names}} if names else {}).values()
-        given = given if declared else scales.with_inferred_kind(given, isinstance(table, NamedMatrix))
-        data = DomainData(
-            {"X": given},
-            Split(np.arange(count)),
-            None,
-            groups,
-            domains,
-            pairs,
-            copies=together([x], None, self.kinds or {}),
-        )
-        if keep is not None:
-            if domains is None:
-                raise ValueError(
-                    "`keep` protects effects from the removal of domains, so it needs `domains`."
-                )
-            columns = labels.kept_table(labels.labels_of(X, "keep", keep), count)
-            kept = Kept.fit(columns, domains, recorded.domains)
-            data = replace(
-                data, covariates=kept.covariates(columns, domains), strata=kept.strata_of(columns, domains)
-            )
-            recorded = replace(recorded, kept=asdict(kept))
-        warn_of_suspects(data)
-        return data, replace(recorded, scale=scales.scale_of(x))
+        (given,) = inputs_of({"X": x}, declared, "image", layouts).values()
+        return given if declared else scales.with_inferred_kind(given, isinstance(table, NamedMatrix))
+
+    def _output(self, X: Any, codes: np.ndarray) -> Any:
+        """For pandas output, scikit-learn keeps an index that the codes have, and names their columns."""
+        output = getattr(self, "_sklearn_output_config", {}).get("transform")
+        if matrices.is_anndata(X) and (output or sklearn.get_config()["transform_output"]) == "pandas":
+            return pd.DataFrame(codes, X.obs_names, dtype=float)
+        return codes.astype(float)
 
     def _apply(self, name: str, x: Any, *more: Any) -> Any:
         (encoded,) = self._fitted.encode({"X": x}).values

@@ -142,6 +142,7 @@ def new_batch(folder: Path) -> Iterator[Line]:
 
 def _timed(method: str, batches: int) -> Line:
     """Embeds 100,000 simulated cells of 500 genes. Harmony's time includes its principal components."""
+    warnings.simplefilter("ignore")
     rng, count = np.random.default_rng(0), 100_000
     kind, batch = rng.integers(10, size=count), rng.integers(batches, size=count)
     x = rng.standard_normal((count, 500), np.float32)

@@ -21,7 +21,8 @@ class LinearTwin(Coder):
     def fit(self, trial: Trial, results: Sequence[Result]) -> Weights:
         pair_split = split_pairs(trial.data, trial.seed)
         twin = fit_twin(trial.data, pair_split, self.linear_latent, trial.seed)
-        return twin.weights, {"threshold": np.array(pair_split.held.threshold(twin.held))}
+        held = twin_codes(twin.pilot, trial.data.values[0], pair_split.held.rows)
+        return twin.weights, {"threshold": np.array(pair_split.held.threshold(held))}
 
     def codes(self, weights: Weights, x: np.ndarray, rows: np.ndarray) -> np.ndarray:
         return twin_codes(weights[0], x, rows).astype(np.float32)

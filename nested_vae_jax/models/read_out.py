@@ -77,7 +77,8 @@ def fit_read_out(
     held, rows = pair_split.held, subsample(data.split.train, _MAX_ROWS)
     own, trial = final(rows).astype(float), pilot(held.rows).astype(float)
     scales, width = held.scales(trial), own.shape[1]
-    units = [codes.std(axis=0) for codes in (own, pilot(subsample(pair_split.rest.split.train, _MAX_ROWS)))]
+    seen = pilot(rest := subsample(pair_split.rest.split.train, _MAX_ROWS))
+    units = [codes.std(axis=0) for codes in (own, seen)]
     gains, pilot_gains = (scales * (unit > 1e-6) / np.maximum(unit, 1e-6) for unit in units)
     twin = fit_twin(data, pair_split, width, seed) if with_twin else None
 
@@ -95,8 +96,12 @@ def fit_read_out(
     both = np.hstack([own, twin_codes(twin.weights, data.values[0], rows)]) * factors
     axes = np.linalg.eigh(np.cov(both.T))[1][:, ::-1][:, :width] if a else np.eye(2 * width)[:, width:]
     axes = axes * np.sign(axes[np.abs(axes).argmax(axis=0), np.arange(width)])
-    blend = np.hstack([a * trial * pilot_gains, b * twin.held])
-    threshold = held.threshold(blend @ np.linalg.eigh(np.cov(blend.T))[1][:, -width:])
+    # The threshold comes from the same steps with the pilots, which the held-out rows have no part in.
+    blend, trained = (
+        np.hstack([a * codes * pilot_gains, b * twin_codes(twin.pilot, data.values[0], own_rows)])
+        for codes, own_rows in ((trial, held.rows), (seen, rest))
+    )
+    threshold = held.threshold(blend @ np.linalg.eigh(np.cov(trained.T))[1][:, -width:])
     return {"map": factors[:, None] * axes, "twin": twin.weights, "threshold": np.array(threshold)}
 
 

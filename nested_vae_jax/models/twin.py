@@ -26,10 +26,14 @@ _MAX_ROWS, _MAX_PAIRS = 10_000, 50_000
 
 
 class Twin(NamedTuple):
-    """A fitted twin: its `weights`, and the codes of the `held` rows from a fit that left them out."""
+    """A fitted twin: its `weights`, and the codes of the `held` rows from a fit that left their pairs out.
+
+    The weights of the `pilot` are as new to the held-out rows as the twin will be to the user's next rows.
+    """
 
     weights: Tree
     held: np.ndarray
+    pilot: Tree
 
 
 class _Scatter(NamedTuple):
@@ -93,9 +97,20 @@ def fit_twin(data: Dataset, pair_split: PairSplit, width: int, seed: int) -> Twi
         scales = held.scales(codes := z @ slope + offset)
         tried.append((held.error(codes * scales), size, ridge, scales, codes * scales))
     _, size, ridge, scales, codes = min(tried, key=lambda each: each[0])
-    slope, offset = _scatter(data, components, seed).directions(size, ridge, width)
-    weights = {"mean": components["mean"], "axes": np.float32(components["axes"] @ slope * scales)}
-    return Twin(weights | {"offset": offset * scales}, codes)
+
+    def weights(own: Dataset, components: Tree) -> Tree:
+        slope, offset = _scatter(own, components, seed).directions(
+            min(size, components["axes"].shape[1]), ridge, width
+        )
+        axes = np.float32(components["axes"] @ slope * scales)
+        return {"mean": components["mean"], "axes": axes, "offset": offset * scales}
+
+    rest = pair_split.rest
+    # Components that have seen a group spread it further than they will spread new groups.
+    blind = (
+        fit_components(data.values[0], rest.split.train, max(_SIZES)) if pair_split.by_group else components
+    )
+    return Twin(weights(data, components), codes, weights(rest, blind))
 
 
 def twin_codes(weights: Tree, x: np.ndarray, rows: np.ndarray) -> np.ndarray:

@@ -21,7 +21,7 @@ def _squared_distances(a: Array, b: Array, counts: Array) -> Array:
 
 def _reach(count: Array) -> Array:
     """Returns how many of a domain's rows count as near. A small domain has fewer of each kind."""
-    return jnp.clip(count // 5, 1, NEIGHBOURS)
+    return jnp.clip(count // 5, jnp.clip(count // 2, 1, 3), NEIGHBOURS)
 
 
 def _smallest(distances: Array) -> tuple[Array, Array]:

@@ -18,10 +18,10 @@ CURE = "Give `groups` for some rows, or pairs that you know."
 MAX_PAIRS = 50_000
 
 _ALL_LINKS, _NEAR_LINKS = 8, 2  # Up to 8 domains are all compared. Among more, each is with its 2 nearest.
-_MAX_DISTANCES, _DOMAIN_ROWS = 4e7, (128, 4096)  # The search is quadratic, so domains are sampled.
+_MAX_DISTANCES, _DOMAIN_ROWS = 2.5e7, (128, 4096)  # The search is quadratic, so domains are sampled.
 _FAR_PAIR, _FAR_LINK = 1.2, 1.1  # times the usual relative distance of the link, and of the longest needed
 _DISJOINT_RELATIVE = 1.5  # Domains with a larger relative distance may have nothing in common.
-_UNRELATED, _CLUSTERED = 0.2, 0.64  # cosines between partners
+_UNRELATED, _RELATED, _CLUSTERED = 0.2, 0.5, 0.64  # cosines between partners
 _OWN_NEIGHBOURS = 5
 _REGIONS, _SURPRISE, _ALONG_SHIFT = 6, 5.0, 0.3
 
@@ -121,6 +121,12 @@ def _of_other_kinds(z: np.ndarray, moved: np.ndarray, domains: np.ndarray, pairs
     return odd[cells[pairs]].any(axis=0)
 
 
+def _likeness(z: np.ndarray, pairs: np.ndarray) -> float:
+    """Returns the median cosine between partners, around the mean of all rows."""
+    a, b = (z - z.mean(axis=0))[some_pairs(pairs)]
+    return np.median(np.sum(a * b, axis=1) / (np.linalg.norm(a, axis=1) * np.linalg.norm(b, axis=1) + 1e-12))
+
+
 def _sampled(z: np.ndarray, domains: np.ndarray, links: int) -> np.ndarray:
     """Returns the rows to search. A copy of a row would crowd out its other neighbours, so it is left out."""
     rows = np.random.default_rng(0).permutation(len(z))
@@ -154,12 +160,14 @@ def mutual_neighbours(z: np.ndarray, domains: np.ndarray, strata: np.ndarray | N
     usual = second.medians(second.relative)
     near = usual <= _FAR_LINK * max(usual[_needed(links, usual)].max(), 1)
     pairs = second.pairs[:, near[second.link] & (second.relative < _FAR_PAIR * usual.clip(1)[second.link])]
-    a, b = (moved - moved.mean(axis=0))[some_pairs(pairs)]
-    likeness = np.median(
-        np.sum(a * b, axis=1) / (np.linalg.norm(a, axis=1) * np.linalg.norm(b, axis=1) + 1e-12)
-    )
-    if likeness < _UNRELATED:
-        return FoundPairs(pairs[:, :0], matched)
+    likeness = _likeness(moved, pairs)
+    if (
+        likeness
+        < _UNRELATED
+        < _RELATED
+        < _likeness(moved, np.stack([np.arange(len(z)), second.nearest[:, 0]]))
+    ):
+        return FoundPairs(pairs[:, :0], matched)  # Rows have their like in their own domain only.
     pairs = pairs[:, ~_of_other_kinds(z, moved, domains, pairs)]
     matched[rows] = paired = np.isin(np.arange(len(z)), pairs)
     alone = ~paired & (paired[second.nearest].mean(axis=1) < 0.5)

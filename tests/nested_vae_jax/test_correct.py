@@ -179,3 +179,11 @@ def test_what_cannot_be_corrected_says_why(model):
         model.correct(X, domains=["east"] * 600)
     with pytest.raises(ValueError, match="pca does not fit any"):
         fitted(X, method="pca").correct(X)
+
+
+def test_a_few_samples_of_many_genes_are_corrected():
+    rng, batch = np.random.default_rng(5), np.arange(16) % 2
+    x = rng.normal(size=(16, 2000)) + 2 * rng.normal(size=(2, 2000))[batch]
+    found = fitted(x, batch).correct(x, domains=batch)
+    assert rms(found[::2].mean(axis=0) - found[1::2].mean(axis=0)) < 0.1
+    assert rms(found - found.mean(axis=0)) == pytest.approx(1, abs=0.1)

@@ -148,3 +148,10 @@ def test_images_are_shifted_each_its_own_way_and_no_further_than_asked():
     moved = np.argwhere(np.asarray(shift_images(jax.random.key(0), images, 2))[..., 0])
     assert moved[:, 0].tolist() == list(range(200))
     assert set(map(tuple, moved[:, 1:] - 4)) == {(a, b) for a in range(-2, 3) for b in range(-2, 3)}
+
+
+def test_the_threshold_suits_new_groups_although_the_components_fit_the_known_ones_better():
+    rng, person = np.random.default_rng(0), np.arange(600) // 5
+    x = rng.normal(size=(120, 300))[person] + 0.7 * rng.normal(size=(600, 300))
+    model = NestedVAE("linear", random_state=0).fit(x[:150], person[:150])
+    assert model.score(x[150:], person[150:]) > 0.85
