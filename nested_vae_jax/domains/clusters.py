@@ -16,6 +16,8 @@ _ROUNDS, _NUDGES = 8, 4
 _NEVER = -1e4  # the log weight of a cluster of another stratum
 _MIN_MATCHED = 0.3  # of a domain's share of matched rows. A cell with less holds a kind that others lack.
 _PRIOR_ROWS = 0.25  # A cell that was hardly searched is trusted, as if it had this many usual rows.
+_USUAL_ROWS = 10  # of the usual spread, which are added to each domain's
+_MAX_SCALE = 1.5  # A domain that spreads still further probably holds a kind of its own.
 _TESTED_ROWS, _TESTED_WIDTH, _MIN_GAIN = 2000, 10, 0.15  # The gain is in nats a row.
 
 
@@ -196,9 +198,8 @@ def fit_clusters(
     parts = _first_centres(_unit(codes - shifts[domains] - origins[strata]), strata, clustered, seed)
     centres, owners = np.concatenate(parts), np.repeat(np.arange(len(parts)), list(map(len, parts)))
     log_weights = np.where(sample.strata[:, None] == owners, 0.0, _NEVER)
-    offsets = CodeOffsets(
-        origins[sample.strata], log_weights, shifts, np.zeros((len(shifts), *centres.shape))
-    )
+    local = np.zeros((len(shifts), *centres.shape))
+    offsets = CodeOffsets(origins[sample.strata], log_weights, shifts, local, np.ones_like(shifts))
     for _ in range(_ROUNDS if clustered else 1):
         memberships, moved = placed(codes, domains, centres, offsets)
         _nudge(sample, memberships, log_weights, max(strength, 1))
@@ -212,3 +213,18 @@ def fit_clusters(
         local = cells.local_offsets(means - shifts[:, None], variance, _CAUTION / max(strength, 1) ** 2, 0)
         offsets = offsets._replace(shift=shifts, local=local)
     return centres, offsets
+
+
+def code_spread(moved: np.ndarray, sample: Sample, cells: Cells) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the clusters' means (K×W) and the domains' scales (D×W), from codes without offsets."""
+    memberships, totals = cells.memberships, cells.counts.sum(axis=0)[:, None] + 1e-9
+    means = summed(memberships, moved) / totals
+    residuals = moved - memberships @ means
+    residuals -= within_domains(sample.covariates, sample.domains) @ slopes(
+        residuals, sample.covariates, sample.domains
+    )
+    sizes = np.bincount(sample.domains)[:, None]
+    expected = cells.counts @ (summed(memberships, residuals**2) / totals) / sizes
+    ratios = (sample.domain_means(residuals**2) + 1e-12) / (expected + 1e-12)
+    scales = np.sqrt((sizes * ratios + _USUAL_ROWS) / (sizes + _USUAL_ROWS))
+    return means, scales.clip(1 / _MAX_SCALE, _MAX_SCALE)

@@ -48,6 +48,7 @@ class Correction(NamedTuple):
         slope: The map from those to the shared code (P×W).
         decoder: The map back, whose last row is a constant ((W+1)×P).
         centres: The direction of each cluster in the shared code (K×W).
+        code_means: Each cluster's mean there (K×W).
         numbers: Each domain's number in the data, in rising order (D).
         strata: Each domain's stratum (D).
         share: How much of the offsets is subtracted, from 0 to 1.
@@ -57,6 +58,7 @@ class Correction(NamedTuple):
     slope: np.ndarray
     decoder: np.ndarray
     centres: np.ndarray
+    code_means: np.ndarray
     numbers: np.ndarray
     strata: np.ndarray
     share: np.ndarray
@@ -87,7 +89,13 @@ class Correction(NamedTuple):
         """Returns the shared codes without the offsets."""
         codes = (z := projected(self.components, x, rows)) @ self.slope
         for domain, places in by_domain(self._places(z, rows, domains), len(self.centres)):
-            moved = in_blocks(kernels.place, [codes[places]], self.centres, of_domain(self.code, domain))[1]
+            moved = in_blocks(
+                kernels.corrected_codes,
+                [codes[places]],
+                self.centres,
+                self.code_means,
+                of_domain(self.code, domain),
+            )
             codes[places] += self.share * (moved - codes[places])
         return codes.astype(np.float32)
 

@@ -6,7 +6,7 @@ import numpy as np
 import scipy
 
 from fit_jax.data.dataset import Dataset
-from nested_vae_jax.domains.clusters import Cells, Sample, fit_clusters, has_clusters, placed
+from nested_vae_jax.domains.clusters import Cells, Sample, code_spread, fit_clusters, has_clusters, placed
 from nested_vae_jax.domains.columns import fit_columns
 from nested_vae_jax.domains.correction import Correction, Signatures
 from nested_vae_jax.pairs.components import COMPONENTS, SHARED_COMPONENTS, fit_components, projected
@@ -108,6 +108,7 @@ def fit_correction(data: DomainData, pairs: np.ndarray, width: int, strength: fl
     centres, offsets = fit_clusters(codes, shifts @ slope, sample, clustered, strength, seed)
     memberships, moved = placed(codes, sample.domains, centres, offsets)
     cells = Cells.of(sample, memberships)
+    means, scales = code_spread(moved, sample, cells)
     profiles, columns = fit_columns(x, rows, sample, cells, components["axes"], strength)
     share = np.array(min(strength, 1.0))
     return Correction(
@@ -115,10 +116,11 @@ def fit_correction(data: DomainData, pairs: np.ndarray, width: int, strength: fl
         np.pad(slope, ((0, z.shape[1] - len(slope)), (0, 0))),
         np.linalg.lstsq(np.c_[codes + share * (moved - codes), np.ones(len(z))], z, rcond=1e-6)[0],
         centres,
+        means,
         numbers,
         sample.strata,
         share,
-        offsets,
+        offsets._replace(scale=scales),
         columns,
         profiles,
         _signatures(z, sample),

@@ -32,12 +32,14 @@ class CodeOffsets(NamedTuple):
         log_weights: What is added to the logit of each cluster (K).
         shift: The domain's overall offset (W).
         local: Its further offset in each cluster (K×W).
+        scale: Its deviation around the clusters' means, over that of all domains (W).
     """
 
     origin: Any
     log_weights: Any
     shift: Any
     local: Any
+    scale: Any
 
 
 class ColumnOffsets(NamedTuple):
@@ -88,6 +90,14 @@ def place(codes: Array, centres: Array, own: CodeOffsets) -> tuple[Array, Array]
         memberships = jax.nn.softmax(_SHARPNESS * cosines + own.log_weights)
         moved = codes - own.shift - memberships @ own.local
     return memberships, moved
+
+
+@compiled
+def corrected_codes(codes: Array, centres: Array, means: Array, own: CodeOffsets) -> Array:
+    """Returns the codes without the offsets and the scale (B×W). `means` are the clusters' (K×W)."""
+    memberships, moved = place.function(codes, centres, own)
+    usual = memberships @ means
+    return usual + (moved - usual) / own.scale
 
 
 def _parts(x: Array, memberships: Array, profiles: Profiles, own: ColumnOffsets) -> tuple[Array, Array]:

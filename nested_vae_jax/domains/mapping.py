@@ -43,20 +43,21 @@ def _placement(
     known: Correction, z: np.ndarray, values: np.ndarray, peer: int, start: np.ndarray
 ) -> _Placement:
     """Assigns the rows to the clusters of the domain `peer`'s stratum, and fits their shift, in turn."""
-    template, means = of_domain(known.code, peer), known.profiles.means
+    template = of_domain(known.code, peer)
     allowed = np.where(template.log_weights > -1e3, 0, template.log_weights)
-    code = CodeOffsets(template.origin, allowed, start, np.zeros_like(template.local))
+    code = CodeOffsets(template.origin, allowed, start, np.zeros_like(template.local), np.ones_like(start))
     codes, weights, profiles = z @ known.slope, np.ones(len(z)), known.profiles
     plain = jax.tree.map(np.zeros_like, of_domain(known.columns, peer))
-    targets = (means - known.components["mean"]) @ known.components["axes"] @ known.slope
     for _ in range(_ROUNDS):
         memberships = in_blocks(kernels.place, [codes], known.centres, code)[0]
-        left = values - memberships @ means
+        left = values - memberships @ profiles.means
         shift, doubt = np.float32(weights / weights.sum()) @ left, _doubt(left, memberships, profiles)
         offsets = plain._replace(shift=shift, doubt=doubt)
         surprise = in_blocks(kernels.surprise, [values, memberships], profiles, offsets) + 1e-9
         weights = (_ORDINARY * np.median(surprise) / surprise).clip(0, 1) ** 4
-        code = code._replace(shift=np.average(codes - memberships @ targets, axis=0, weights=weights))
+        code = code._replace(
+            shift=np.average(codes - memberships @ known.code_means, axis=0, weights=weights)
+        )
     misfit = np.median(np.square(left - shift) @ (1 / (profiles.pooled + 1e-6)))
     return _Placement(float(misfit), code, memberships, weights, known.strata[peer])
 
