@@ -59,7 +59,10 @@ def with_found_pairs(data: DomainData) -> DomainData:
             f"There is only one domain, so no pair can cross two and nothing is forgotten. {CURE}"
         )
     if len(pairable := labelled[np.bincount(groups[labelled])[groups[labelled]] > 1]):
-        count = max(pairs.shape[1] * len(pairable) // len(train), min(len(pairable), _MAX_ROWS))
+        # Labels are surer than neighbours, so they get more than their share of the pairs.
+        count = max(
+            round(pairs.shape[1] * np.sqrt(len(pairable) / len(train))), min(len(pairable), _MAX_ROWS)
+        )
         rows = subsample(pairable, _MAX_ROWS)
         sampler = training_sampler(groups, data.domains if crosses else None, rows, must_cross=False)
         pairs = np.hstack([pairs, drawn_pairs(sampler, 0, count if crosses else 10 * count)])

@@ -23,7 +23,9 @@ _FAR_PAIR, _FAR_LINK = 1.2, 1.1  # times the usual relative distance of the link
 _DISJOINT_RELATIVE = 1.5  # Domains with a larger relative distance may have nothing in common.
 _UNRELATED, _RELATED, _CLUSTERED = 0.2, 0.5, 0.64  # cosines between partners
 _OWN_NEIGHBOURS = 5
-_REGIONS, _SURPRISE, _ALONG_SHIFT = 6, 5.0, 0.3
+_REGIONS, _MIN_VOTERS = 6, 10  # A region needs that many paired rows to have a say.
+_AGREED, _SURPRISE = 2.0, 6.0  # times the squared difference that chance would give a region
+_ALIGNED = 0.4  # as a cosine
 
 
 class FoundPairs(NamedTuple):
@@ -95,30 +97,36 @@ def some_pairs(pairs: np.ndarray, most: int = MAX_PAIRS) -> np.ndarray:
 def _of_other_kinds(z: np.ndarray, moved: np.ndarray, domains: np.ndarray, pairs: np.ndarray) -> np.ndarray:
     """Marks the pairs that join two related kinds, each of which the other's domain lacks.
 
-    Where most regions of the data differ between domains by one shift and nothing else, a region that differs
-    by something else holds another kind. More or less of the same shift does not count as something else.
-    `moved` is `z` without the shifts.
+    Where most regions of the data differ between two domains by one shift and nothing else, a region that
+    differs by something else holds another kind. More or less of the same shift does not count as something
+    else. `moved` is `z` without the shifts.
     """
     from sklearn.cluster import KMeans
     from sklearn.preprocessing import normalize
 
-    regions = KMeans(min(_REGIONS, len(z)), n_init=1, max_iter=20, random_state=0).fit_predict(
-        on_sphere(moved)
-    )
-    cells, some = domains * _REGIONS + regions, some_pairs(pairs)
-    ends, count = cells[some], (domains.max() + 1) * _REGIONS
-    signs = sparse.eye_array(count, format="csr")
-    means = normalize((signs[ends[0]] - signs[ends[1]]).T, "l1")  # over the pairs of each cell
-    sizes, differences = np.bincount(cells[np.unique(some)], minlength=count), np.subtract(*z[some])
-    weights = np.ones(len(differences))
-    for _ in range(5):  # Reweighting leaves the shifts to the regions that agree.
-        shifts = np.subtract(*domain_shifts(differences, domains[some], 0, weights)[domains[some]])
-        squares = np.square(left := means @ (differences - shifts)).sum(axis=1)
-        weights = 1 / (1 + squares[ends].max(axis=0) / (np.median(squares[ends]) + 1e-12)) ** 2
-    surprise = squares * sizes / (np.square(differences - shifts).sum(axis=1).mean() + 1e-12)
-    odd = surprise > _SURPRISE * max(1, np.median(surprise[ends])) ** 2
-    odd &= abs(np.sum(normalize(left) * normalize(means @ shifts), axis=1)) < _ALONG_SHIFT
-    return odd[cells[pairs]].any(axis=0)
+    units, links = on_sphere(moved), domains[pairs[0]] * len(z) + domains[pairs[1]]
+    clusters = KMeans(min(_REGIONS, len(z)), n_init=1, max_iter=20, random_state=0).fit(units)
+    marked = np.zeros(pairs.shape[1], bool)
+    for own in pd.Series(links).groupby(links).indices.values():
+        parts = np.argmin(cdist(units[pairs[:, own]].mean(axis=0), clusters.cluster_centers_), axis=1)
+        sizes = np.bincount(np.unique(pairs[:, own] * _REGIONS + parts) % _REGIONS, minlength=_REGIONS) / 2
+        if (voters := sizes >= _MIN_VOTERS).sum() < 3:
+            continue
+        means, differences = (
+            normalize(parts == np.arange(_REGIONS)[:, None], "l1"),
+            np.subtract(*z[pairs[:, own]]),
+        )
+        steps, shift = means @ differences, differences.mean(axis=0)
+        for _ in range(5):  # Reweighting leaves the shift to the regions that agree.
+            squares = np.square(steps - shift).sum(axis=1)
+            weights = sizes / (1 + squares / (np.median(squares[voters]) + 1e-12)) ** 2
+            shift = weights @ steps / weights.sum()
+        left, noise = steps - shift, np.square(differences - steps[parts]).sum(axis=1).mean()
+        surprise = np.square(left).sum(axis=1) * sizes / (noise + 1e-12)  # It is about 1 by chance.
+        odd = (surprise > _SURPRISE) & (np.median(surprise[voters]) < _AGREED)
+        odd &= abs(normalize(left) @ normalize(shift[None])[0]) < _ALIGNED
+        marked[own] = odd[parts]
+    return marked
 
 
 def _likeness(z: np.ndarray, pairs: np.ndarray) -> float:

@@ -4,14 +4,11 @@ import numpy as np
 import scipy
 
 
-def domain_shifts(
-    differences: np.ndarray, ends: np.ndarray, count: int = 0, weights: np.ndarray | None = None
-) -> np.ndarray:
+def domain_shifts(differences: np.ndarray, ends: np.ndarray, count: int = 0) -> np.ndarray:
     """Fits the offsets of at least `count` domains by least squares, from P differences and 2×P domains."""
     members = scipy.sparse.eye_array(max(count, ends.max(initial=0) + 1), format="csr")
     steps = members[ends[0]] - members[ends[1]]
-    weighted = steps.T if weights is None else steps.T * weights
-    return np.linalg.lstsq((weighted @ steps).toarray(), weighted @ differences, rcond=1e-10)[0]
+    return np.linalg.lstsq((steps.T @ steps).toarray(), steps.T @ differences, rcond=1e-10)[0]
 
 
 def within_domains(values: np.ndarray, domains: np.ndarray) -> np.ndarray:
