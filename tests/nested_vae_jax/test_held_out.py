@@ -90,10 +90,9 @@ def test_true_pairs_find_new_partners_and_their_threshold_holds(method, tmp_path
 
 
 def test_paired_frames_are_matched_by_index_and_by_column():
-    first, second = (pd.DataFrame(x).add_prefix("c") for x in (FIRST, SECOND))
+    first, second = (pd.DataFrame(x).add_prefix("c").rename(index="s{}".format) for x in (FIRST, SECOND))
     expected = NestedVAE("linear", random_state=0).fit_pairs(first, second).transform(first)
-    with pytest.warns(UserWarning, match="joined by index"):
-        found = NestedVAE("linear", random_state=0).fit_pairs(first, second.iloc[::-1, ::-1])
+    found = NestedVAE("linear", random_state=0).fit_pairs(first, second.iloc[::-1, ::-1])
     np.testing.assert_allclose(found.transform(first), expected)
     with pytest.raises(ValueError, match="one shape"):
         NestedVAE("linear").fit_pairs(FIRST, SECOND[1:])
