@@ -25,6 +25,7 @@ _UNRELATED, _RELATED, _CLUSTERED = 0.2, 0.5, 0.64  # cosines between partners
 _OWN_NEIGHBOURS = 5
 _REGIONS, _MIN_VOTERS = 6, 10  # A region needs that many paired rows to have a say.
 _AGREED, _SURPRISE = 2.0, 6.0  # times the squared difference that chance would give a region
+_DISTINCT = 0.2  # of the squared distance between partners. Two kinds differ by more than that.
 _ALIGNED = 0.4  # as a cosine
 
 
@@ -123,7 +124,7 @@ def _of_other_kinds(z: np.ndarray, moved: np.ndarray, domains: np.ndarray, pairs
             shift = weights @ steps / weights.sum()
         left, noise = steps - shift, np.square(differences - steps[parts]).sum(axis=1).mean()
         surprise = np.square(left).sum(axis=1) * sizes / (noise + 1e-12)  # It is about 1 by chance.
-        odd = (surprise > _SURPRISE) & (np.median(surprise[voters]) < _AGREED)
+        odd = (surprise > np.maximum(_SURPRISE, _DISTINCT * sizes)) & (np.median(surprise[voters]) < _AGREED)
         odd &= abs(normalize(left) @ normalize(shift[None])[0]) < _ALIGNED
         marked[own] = odd[parts]
     return marked
