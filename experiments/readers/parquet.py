@@ -49,7 +49,10 @@ def read_parquet(path: Path, contents: bytes | None) -> FileTable:
         text = [each.name for each in schema if each.type in (pa.string(), pa.large_string(), pa.binary())]
         with pd.option_context("mode.string_storage", "python"):  # pandas 2.2 fails with the other storage.
             frame = pd.read_parquet(path if contents is None else parts[0], "pyarrow", read_dictionary=text)
-    frame = frame.astype({name: object for name in text if name in frame})
+    saved = (schema.pandas_metadata or {}).get("columns", ())  # Arrow restores only categories of text.
+    levels = {each["name"]: "category" for each in saved if each["pandas_type"] == "categorical"}
+    types = dict.fromkeys(text, "object") | levels
+    frame = frame.astype({name: kind for name, kind in types.items() if name in frame})
     numbered_parts = contents is None and frame.index.name is None and frame.index.has_duplicates
     if not (only_counts(frame.index) or numbered_parts):
         frame = frame.reset_index(names=[name or "" for name in frame.index.names], allow_duplicates=True)

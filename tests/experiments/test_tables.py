@@ -377,6 +377,13 @@ def test_a_workbook_is_read_whatever_size_it_claims(claimed):
     assert open_data("t.xlsx", "", ["label"], 32).labels("label", "label").tolist() == ["cat", "dog", "cat"]
 
 
+def test_parquet_keeps_the_types_that_it_declares():
+    table = pd.DataFrame({"site": pd.Categorical([10, 70]), "zip": ["02139", "10001"], "label": [0, 1]})
+    table.assign(stay=pd.to_timedelta([1, 2], "h"), ward=pd.array([None, 3], "Int64")).to_parquet("t.parquet")
+    found = values(open_data("t.parquet", "", ["label"], 32), "*")
+    assert found == {"site": ["10", "70"], "zip": ["02139", "10001"], "stay": [3600, 7200], "ward": [None, 3]}
+
+
 def test_parquet_in_parts_is_one_table_and_a_slice_keeps_its_row_numbers():
     table = pd.DataFrame(
         {"a": [1.5, 2, 3, 4], "label": ["250.1", "250.10", "NA", "na"], "site": list("xxyy")}
