@@ -11,7 +11,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from mrlns_jax import MRLNSClassifier, audit_modalities, choose_modalities
+from mrlns_jax import MRLNSClassifier
 from mrlns_jax.audit.choice import chosen
 from mrlns_jax.audit.held_out import HeldOut
 from mrlns_jax.audit.modalities import audited
@@ -35,16 +35,23 @@ def seeds(path: str, numbers: Sequence[int]) -> None:
 
 
 def growth(counts: Sequence[int]) -> None:
-    """Prints CPU seconds on 1,000 rows. Each modality has four columns, and two tell the label."""
-    for count in counts:
+    """Prints CPU seconds on 1,000 rows. Each modality has four columns, and two tell the label.
+
+    The two functions share one fit, which counts for both. The first size runs twice, to warm up.
+    """
+    for count in (counts[0], *counts):
         rng = np.random.default_rng(0)
         X = {f"m{place}": rng.normal(size=(1000, 4)) for place in range(count)}
         y = X["m0"][:, 0] + X["m1"][:, 0] + 0.5 * rng.normal(size=1000) > 0
-        # The first fit also compiles the networks, which the others reuse.
-        for function in (MRLNSClassifier.fit, MRLNSClassifier.fit, audit_modalities, choose_modalities):
+        began, data = time.process_time(), HeldOut(MRLNSClassifier(), X, y, None, None, 5, 0)
+        data.predicted(data.names)
+        fit = time.process_time() - began
+        print(f"{count} modalities, the fit: {fit:.1f} s", flush=True)
+        for name, function in {"audit_modalities": audited, "choose_modalities": chosen}.items():
+            data.predicted.cache_clear()
             began = time.process_time()
-            function(MRLNSClassifier(random_state=0), X, y)
-            print(f"{count} modalities, {function.__name__}: {time.process_time() - began:.1f} s", flush=True)
+            function(data)  # type: ignore[operator]
+            print(f"{count} modalities, {name}: {fit + time.process_time() - began:.1f} s", flush=True)
 
 
 if __name__ == "__main__":

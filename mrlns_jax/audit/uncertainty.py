@@ -69,12 +69,12 @@ class Measured:
 
 
 def _worth(units: np.ndarray, sizes: np.ndarray) -> float:
-    """Returns the number of units, or fewer if a few of them dominate, as those of a rare class do.
+    """Returns the number of units, or fewer if a few have most of the loss, as those of a rare class do.
 
     That is three times Kish's effective number, which for squares of Gaussians is a third of the units.
     """
-    totals = np.bincount(units, sizes)
-    return min(len(totals), 3 * totals.sum() ** 2 / (totals @ totals))
+    means = np.bincount(units, sizes) / np.bincount(units)
+    return min(len(means), 3 * means.sum() ** 2 / (means @ means))
 
 
 class Units:

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.dummy import DummyRegressor
 from sklearn.ensemble import ExtraTreesClassifier
 from sklearn.linear_model import LinearRegression, LogisticRegression
@@ -18,8 +19,21 @@ from mrlns_jax import MRLNSClassifier, MRLNSRegressor, choose_modalities, plot_c
 from mrlns_jax.audit import subset_models, words
 from mrlns_jax.audit.search import cost_of, frontier
 from mrlns_jax.audit.uncertainty import Interval, Measured, Units
-from tests.mrlns_jax.test_audit import CLOSED_FORM, LeastSquares
+from mrlns_jax.plus.model import Plus
 
+
+class LeastSquares(RegressorMixin, BaseEstimator):
+    """Has none of the checks that make up most of `LinearRegression`'s time on small data."""
+
+    def fit(self, X, y):
+        self.slopes_ = np.linalg.lstsq(np.c_[X, np.ones(len(X))], y)[0]
+        return self
+
+    def predict(self, X):
+        return X @ self.slopes_[:-1] + self.slopes_[-1]
+
+
+CLOSED_FORM = {"plus_experts": tuple(name for name in Plus.plus_experts if name != "networks")}
 REGRESSORS = pytest.mark.parametrize(
     "estimator", [LeastSquares(), MRLNSRegressor(settings=CLOSED_FORM)], ids=["least squares", "mrlns_plus"]
 )
