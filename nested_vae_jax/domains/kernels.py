@@ -138,7 +138,9 @@ def _products(weights: Array, values: Array) -> Array:
 
 def in_blocks(kernel: Callable[..., Any], rows: Sequence[np.ndarray], *constants: Any) -> Any:
     """Applies a kernel to any number of rows. `rows` holds its leading arguments."""
-    constants = jax.device_put(jax.tree.map(functools.partial(np.asarray, dtype=np.float32), constants))
+    constants = jax.tree.map(functools.partial(np.asarray, dtype=np.float32), constants)
+    if len(rows[0]) > 8 * _BLOCK_ROWS:  # For a few blocks, this costs more than sending them with each.
+        constants = jax.device_put(constants)
     return by_blocks(
         lambda block: kernel(*(np.float32(each[block]) for each in rows), *constants),
         np.arange(len(rows[0])),

@@ -103,7 +103,6 @@ def _of_other_kinds(z: np.ndarray, moved: np.ndarray, domains: np.ndarray, pairs
     else. `moved` is `z` without the shifts.
     """
     from sklearn.cluster import KMeans
-    from sklearn.preprocessing import normalize
 
     units, links = on_sphere(moved), domains[pairs[0]] * len(z) + domains[pairs[1]]
     clusters = KMeans(min(_REGIONS, len(z)), n_init=1, max_iter=20, random_state=0).fit(units)
@@ -113,10 +112,8 @@ def _of_other_kinds(z: np.ndarray, moved: np.ndarray, domains: np.ndarray, pairs
         sizes = np.bincount(np.unique(pairs[:, own] * _REGIONS + parts) % _REGIONS, minlength=_REGIONS) / 2
         if (voters := sizes >= _MIN_VOTERS).sum() < 3:
             continue
-        means, differences = (
-            normalize(parts == np.arange(_REGIONS)[:, None], "l1"),
-            np.subtract(*z[pairs[:, own]]),
-        )
+        members, differences = parts == np.arange(_REGIONS)[:, None], np.subtract(*z[pairs[:, own]])
+        means = members / members.sum(axis=1, keepdims=True).clip(1)
         steps, shift = means @ differences, differences.mean(axis=0)
         for _ in range(5):  # Reweighting leaves the shift to the regions that agree.
             squares = np.square(steps - shift).sum(axis=1)
@@ -125,7 +122,7 @@ def _of_other_kinds(z: np.ndarray, moved: np.ndarray, domains: np.ndarray, pairs
         left, noise = steps - shift, np.square(differences - steps[parts]).sum(axis=1).mean()
         surprise = np.square(left).sum(axis=1) * sizes / (noise + 1e-12)  # It is about 1 by chance.
         odd = (surprise > np.maximum(_SURPRISE, _DISTINCT * sizes)) & (np.median(surprise[voters]) < _AGREED)
-        odd &= abs(normalize(left) @ normalize(shift[None])[0]) < _ALIGNED
+        odd &= abs(left @ shift) <= _ALIGNED * np.linalg.norm(left, axis=1) * np.linalg.norm(shift)
         marked[own] = odd[parts]
     return marked
 
