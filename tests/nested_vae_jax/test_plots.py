@@ -8,7 +8,8 @@ import pytest
 from matplotlib.text import Text
 from sklearn.neighbors import NearestNeighbors
 
-from nested_vae_jax import NestedVAE, maps, plot_codes, plots
+from nested_vae_jax import NestedVAE, plot_codes, plots
+from nested_vae_jax.scores import maps
 
 RNG = np.random.default_rng(0)
 KIND, BATCH = RNG.integers(3, size=400), RNG.integers(2, size=400)
