@@ -14,7 +14,13 @@ from sklearn.model_selection import cross_val_score
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 
+from fit_jax.data.dataset import Input
+from fit_jax.data.splits import Split
 from nested_vae_jax import NestedVAE
+from nested_vae_jax.models.evidence import labels_favour
+from nested_vae_jax.pairs.data import DomainData
+from nested_vae_jax.pairs.finding import with_found_pairs
+from nested_vae_jax.pairs.held_out import split_pairs
 from nested_vae_jax.pairs.neighbours import mutual_neighbours
 from nested_vae_jax.pairs.sampler import drawn_pairs, training_sampler
 from nested_vae_jax.scores.probes import mixing, neighbours_kept
@@ -192,15 +198,24 @@ def test_a_group_that_only_one_domain_has_is_paired_within_it():
     assert set(map(tuple, np.sort(pairs.T))) == {(0, 2), (1, 2), (3, 4)}
 
 
+def test_held_out_labels_favour_only_a_clearly_better_code():
+    groups, given = np.where(np.arange(600) % 3, KIND, -1), Input(np.float32(X), "vector")
+    data = with_found_pairs(DomainData({"x": given}, Split(np.arange(600)), None, groups, BATCH))
+    good, blind = np.eye(4)[KIND].__getitem__, RNG.normal(size=(600, 4)).__getitem__
+    pair_split = split_pairs(data, 0)
+    verdicts = [
+        labels_favour(*codes, data, pair_split) for codes in [(good, blind), (blind, good), (good, good)]
+    ]
+    assert verdicts == [True, False, False]
+
+
 @pytest.mark.slow
-def test_labels_can_show_that_the_network_is_needed():
-    """The class is the distance from the centre, which no linear code of one coordinate shows."""
-    x, batch = RNG.normal(size=(1500, 3)), np.arange(1500) % 3
-    kind = np.where(np.arange(1500) % 10, np.linalg.norm(x, axis=1) > 1.5, np.nan)
-    model = NestedVAE(hidden=(32,), n_components=1, random_state=0).fit(x + batch[:, None], kind, batch)
-    assert model.code_source_ == "network"
-    kind = np.where(np.arange(600) % 10, KIND, np.nan)
-    assert model.set_params(n_components=None, epochs=1).fit(X, kind, BATCH).code_source_ == "linear"
+def test_with_some_labels_the_network_is_used_only_if_they_favour_it(monkeypatch):
+    kind, model = np.where(np.arange(600) % 3, KIND, np.nan), NestedVAE(hidden=(8,), epochs=1, random_state=0)
+    assert model.fit(X, kind, BATCH).code_source_ == "linear"
+    monkeypatch.setattr("nested_vae_jax.models.evidence.labels_favour", lambda *_: True)
+    assert model.fit(X, kind, BATCH).code_source_ == "network"
+    assert model.transform(X).shape == (600, 16)
 
 
 @pytest.mark.slow
