@@ -9,6 +9,7 @@ from scipy import stats
 
 _PARTS, _MAX_PARTS, _BLOCKS = 5, 10, 40
 _UNSEEN = 2.0  # One unit of n that the sample lacks may move a figure by this ÷ n of its scale.
+_SMALL_GROUP = 5  # rows, up to which a group may stray as far as a single row
 _POWER = 1.43  # An effect of this many half-widths is found four times in five.
 
 
@@ -71,10 +72,12 @@ class Measured:
 def _worth(units: np.ndarray, sizes: np.ndarray) -> float:
     """Returns the number of units, or fewer if a few have most of the loss, as those of a rare class do.
 
-    That is three times Kish's effective number, which for squares of Gaussians is a third of the units.
+    That is three times Kish's effective number, which for squares of Gaussians is a third of the units. A
+    large group averages over its rows and strays less, so it counts by the square root of its size.
     """
     means = np.bincount(units, sizes) / np.bincount(units)
-    return min(len(means), 3 * means.sum() ** 2 / (means @ means))
+    each = max(np.median(np.bincount(units)) / _SMALL_GROUP, 1) ** 0.5
+    return each * min(len(means), 3 * means.sum() ** 2 / (means @ means))
 
 
 class Units:

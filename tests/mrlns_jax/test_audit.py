@@ -139,6 +139,14 @@ def test_few_rows_leave_a_needed_modality_undecided_and_the_rows_asked_for_mostl
     assert np.mean([audited(60 + line.more_rows, n).more_rows == 0 for n, line in enumerate(undecided)]) > 0.7
 
 
+def test_a_dozen_large_groups_that_agree_decide():
+    a, b, noise = np.random.default_rng(0).normal(size=(3, 1200))
+    table = audit_modalities(
+        LeastSquares(), {"a": a, "b": b}, a + b + noise, groups=np.arange(1200) % 12, random_state=0
+    )
+    assert set(table.verdict) == {"necessary, but not sufficient"}
+
+
 def test_three_positive_rows_decide_nothing():
     x, _ = planted("noise")
     table = audit_modalities(
