@@ -71,9 +71,10 @@ class KernelRidge(Expert):
 
     def fit(self, train: Rows, seed: int, results: Sequence[Result]) -> list[Arrays]:
         width = sum(x.shape[1] for x in train.xs)
-        return self.fit_at(
-            train, seed, min(LANDMARKS, 128 + _LANDMARKS_PER_COLUMN * width, 32 + len(train.rows))
-        )
+        # Each modality's expert costs the square of the landmarks, so beyond four modalities they get fewer.
+        most = int(LANDMARKS * min(1, 4 / len(train.xs)) ** 0.75)
+        count = min(most, 128 + _LANDMARKS_PER_COLUMN * width, 32 + len(train.rows))
+        return self.fit_at(train, seed, max(count, 32))
 
     def fit_at(self, train: Rows, seed: int, count: int) -> list[Arrays]:
         """Fits with `count` landmarks."""
