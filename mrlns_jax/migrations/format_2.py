@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from fit_jax.model import Tree, Weights
+from mrlns_jax.plus.conflict import UNBENT
 from mrlns_jax.plus.labels import LabelScale
 
 _FAMILIES = ("networks", "linear", "kernel", "trees")  # in the order of the fusion's weights
@@ -59,7 +60,7 @@ def _plus(params: Tree, target: Mapping[str, Any], encodings: Sequence[Mapping[s
         "fusion": params["fusion"] | {"experts": named},
         "real_patterns": np.zeros((0, count), bool),
         "absence": np.zeros((count + 1, len(params["prior"]))),
-        "evidence": {"slope": np.ones(count), "usual": np.zeros(count)},
+        "evidence": {"slope": np.ones(count), "usual": np.zeros(count), "bend": np.asarray(UNBENT)},
     }
 
 

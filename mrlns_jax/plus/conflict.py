@@ -11,7 +11,8 @@ RATE = 0.1  # of rows that are expected to have a conflict
 
 _ODD_ONE = 5.0  # how many times more its disagreement counts against a modality that is `_odd`
 _STRAY = 0.15  # of the columns
-_USUAL = 0.97
+_USUAL = 0.995  # the quantile of real rows' evidence that counts for nothing, for values
+UNBENT = 1e12  # a `bend` that changes nothing
 _STRONG = 10.0  # Evidence beyond this must not decide its slope.
 
 
@@ -46,6 +47,11 @@ def _shares(evidence: np.ndarray, rates: np.ndarray) -> np.ndarray:
     return odds / odds.sum(axis=1, keepdims=True)
 
 
+def _bent(disagreement: np.ndarray, bend: float) -> np.ndarray:
+    """Lets a disagreement beyond `bend` grow only as its logarithm."""
+    return np.sign(disagreement) * bend * np.log1p(np.abs(disagreement) / bend)
+
+
 def _odd(limits: Arrays, xs: list[np.ndarray]) -> np.ndarray:
     """B×M: whether many of a modality's columns are beyond their training range at once, as after a fault."""
     pairs = zip(xs, within_limits(limits, xs), strict=True)
@@ -58,20 +64,26 @@ def fit_evidence(
     """Turns each modality's disagreement into evidence that it is another row's: slope·disagreement − usual.
 
     The slope is 1 where the modalities are separate views of the label. It is 0 where they are independent
-    causes of it, since then they disagree as often in real rows, and a disagreement is no fault. For
-    values, real errors have longer tails than a Gaussian, so what is usual in real rows is deducted.
+    causes of it, since then they disagree as often in real rows, and a disagreement is no fault.
+
+    For values, real errors have far longer tails than a Gaussian, above all at extreme labels. So their
+    disagreement is bent, and what nearly all real rows stay below is deducted.
     """
-    (slopes, usual), real = np.zeros((2, len(alone))), _disagreement(alone, variances, prior, variance)
+    bend = 1.0 if len(prior) == 1 else UNBENT
+    (slopes, usual), real = (
+        np.zeros((2, len(alone))),
+        _bent(_disagreement(alone, variances, prior, variance), bend),
+    )
     for m, has in enumerate(present.T):
         if len(rows := np.flatnonzero(has & (present.sum(axis=1) > 1))):
             swapped = alone[:, rows]
             swapped[m] = swapped[m, np.random.default_rng(m).permutation(len(rows))]
-            fake = _disagreement(swapped, variances[:, rows], prior, variance)[m]
+            fake = _bent(_disagreement(swapped, variances[:, rows], prior, variance)[m], bend)
             z = np.outer(np.clip(np.append(real[m, rows], fake), -_STRONG, _STRONG), [0, 1])
             targets = np.repeat(np.eye(2), len(rows), axis=0)
             slopes[m] = fusion.nonnegative_fit(z[None], np.zeros(2), targets, np.ones(len(z)), np.eye(1))[0]
             usual[m] = max(np.quantile(real[m, rows], _USUAL), 0) if len(prior) == 1 else 0
-    return {"slope": np.minimum(slopes, 1), "usual": np.minimum(slopes, 1) * usual}
+    return {"slope": np.minimum(slopes, 1), "usual": np.minimum(slopes, 1) * usual, "bend": np.asarray(bend)}
 
 
 def shares(
@@ -80,7 +92,7 @@ def shares(
     """B×(1+M): the chance that no modality conflicts and that each does, given M×B×K outputs `alone`."""
     count, variance = present.sum(axis=1, keepdims=True), weights["fusion"]["loss"][0]  # Pattern 0 is empty.
     disagreement, fitted = _disagreement(alone, variances, weights["prior"], variance).T, weights["evidence"]
-    evidence = fitted["slope"] * disagreement - fitted["usual"]
+    evidence = fitted["slope"] * _bent(disagreement, fitted["bend"]) - fitted["usual"]
     evidence *= np.where(_odd(weights["experts"]["limits"], xs), _ODD_ONE, 1)
     rates = weights["conflict_rate"] / np.maximum(count, 1)
     return _shares(np.where(present & (count > 1), np.maximum(evidence, 0), 0), rates)

@@ -207,6 +207,8 @@ def test_what_cannot_fit_under_a_memory_cap_is_refused_before_it_is_allocated(ca
         for name in "ab":
             Path("d", name).mkdir(parents=True)
             Image.new("1", (13_000, 13_000)).save(f"d/{name}/vast.png")
+            for shade in range(20):  # The labels are checked before any image is decoded.
+                Image.new("L", (8, 8), shade + ord(name)).save(f"d/{name}/{shade}.png")
         command, words = "nested-vae --experiment=custom --data=d", "vast.png, of 169,000,000 pixels, needs"
     process = start(command, memory_bytes=CAP)
     assert process.status() == 2, process.text

@@ -156,7 +156,7 @@ def test_a_nested_vae_setting_is_in_use_exactly_if_it_changes_the_computation(na
 
     in_use = set(family.create(name, {"network": "mlp"}, problem).settings())
     changed = {n: another_value(setting) for n, setting in family.settings().items()}
-    base, engines = traced({}), {"epochs", "batch_size", "precision", "plus_twin"}
+    base, engines = traced({}), {"epochs", "batch_size", "precision", "plus_twin", "strength"}
     assert traced({n: value for n, value in changed.items() if n not in in_use}) == base
     common = set(family.settings(["beta_vae"])) - {"latent"} if name != "beta_vae" else set()
     assert [n for n in in_use - engines - common if traced({n: changed[n]}) == base] == []

@@ -44,6 +44,15 @@ def test_independent_causes_are_no_conflict(monotone):
     assert monotone[0].predict(opposed) == pytest.approx(2.5, abs=0.3)
 
 
+def test_the_largest_labels_are_not_taken_for_conflicts():
+    """Three correlated sources multiply, so they disagree most where the label is largest."""
+    x = X[:, :3] + 0.7 * X[:, [3]]
+    price = np.exp(0.5 * x.sum(axis=1) + 0.1 * NOISE)
+    model = MRLNSRegressor(modalities={"a": [0], "b": [1], "c": [2]}, **QUICK).fit(x[:1000], price[:1000])
+    largest = 1000 + np.argsort(price[1000:])[-25:]
+    assert model.explain(x[largest]).filter(like="_conflict").to_numpy().max() < 0.1
+
+
 def test_a_rare_flag_and_a_date_that_moves_on_do_not_silence_their_modality():
     def month(start):
         days = pd.Timestamp(start) + pd.to_timedelta(np.arange(1500) % 30, "D")
