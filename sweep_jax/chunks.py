@@ -67,7 +67,14 @@ class Chunks:
         if programs.bytes is None:
             compiling()
             train = self._state, self._inputs, self._data, self._sizes, np.int32(0), np.int32(0)
-            programs.compile((self._inputs, self._data) if starts else None, train)
+            try:
+                programs.compile((self._inputs, self._data) if starts else None, train)
+            except jax.errors.JaxRuntimeError as error:  # A TPU's compiler refuses what cannot fit.
+                if "RESOURCE_EXHAUSTED" not in str(error):
+                    raise
+                if layout.runs_per_device == 1:
+                    raise MemoryError(f"Run {self._name} does not fit on a device. {CURE}") from error
+                return -(-layout.runs_per_device // 2) * len(layout.devices)
         own = devices.device_bytes() or memory.host_bytes() // len(layout.mesh.local_devices)
         needed, limit = programs.bytes or 0, layout.hosts.least_bytes(own)
         data = memory.tree_bytes(self._data)

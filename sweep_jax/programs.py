@@ -61,8 +61,10 @@ class Programs:
             needs = self.train.lower(*train).compile().memory_analysis()
         if started:
             started.result()
-        held = needs.argument_size_in_bytes + needs.output_size_in_bytes - needs.alias_size_in_bytes
-        self.bytes = held + needs.temp_size_in_bytes
+        self.bytes = 0  # A backend may give no analysis. Its compiler has accepted the program, though.
+        if needs is not None:
+            held = needs.argument_size_in_bytes + needs.output_size_in_bytes - needs.alias_size_in_bytes
+            self.bytes = held + needs.temp_size_in_bytes
 
 
 @functools.lru_cache(8)

@@ -67,9 +67,27 @@ def _normalised(sizes: Architecture, x: Array, scale: Tree) -> Array:
     return standardised(x, sizes.layer_norm_eps) * scale["weight"] + scale["bias"]
 
 
+@jax.custom_vjp
+def _looked_up(table: Array, tokens: Array) -> Array:
+    return table[tokens]
+
+
+def _table_gradient(saved: tuple[Array, Array], gradient: Array) -> tuple[Array, None]:
+    """Sums each token's rows by a product, so that the scatter has unique indices (see `apply_layers`)."""
+    table, tokens = saved[0], saved[1].ravel()
+    same, places = tokens[:, None] == tokens, jnp.arange(len(tokens))
+    sums = jnp.matmul(same.astype(gradient.dtype), gradient.reshape(len(tokens), -1), precision="highest")
+    rows = jnp.where(same.argmax(axis=1) == places, tokens, len(table) + places)
+    return jnp.zeros_like(table).at[rows].add(sums, mode="drop", unique_indices=True), None
+
+
+_looked_up.defvjp(lambda table, tokens: (table[tokens], (table, tokens)), _table_gradient)
+
+
 def embed(sizes: Architecture, weights: Tree, tokens: Frames, key: Array | None = None) -> Frames:
     """Converts B×T token numbers to the input of the first layer. With a `key`, it applies dropout."""
-    x = jnp.asarray(weights["words"])[tokens.values] + weights["positions"][: tokens.values.shape[1]]
+    x = _looked_up(jnp.asarray(weights["words"]), jnp.asarray(tokens.values))
+    x += weights["positions"][: tokens.values.shape[1]]
     return Frames(
         drop(_normalised(sizes, x, weights["norm"]), sizes.hidden_dropout_prob, key), tokens.lengths
     )
@@ -97,15 +115,19 @@ def apply_layers(
     """
     rate, (count, steps, width) = sizes.hidden_dropout_prob, states.values.shape
     visible, real = states.mask[:, None, None, :, 0], states.mask.ravel()
-    rows: Any = jnp.flatnonzero(real, size=capacity) if capacity else slice(None)
-    places: Any = jnp.clip(jnp.cumsum(real) - 1, 0) if capacity else slice(None)
+    # Packing is a permutation. The gradient of a gather is a scatter, and with deterministic operations a GPU
+    # runs that serially unless its indices are declared unique.
+    order = jnp.argsort(~real, stable=True)
+    rows, places = order[:capacity], jnp.argsort(order)
     needed = real if skip_padding and not capacity else None
 
     def packed(x: Array) -> Array:
-        return x.reshape(-1, width)[rows]
+        x = jnp.reshape(x, (-1, width))
+        return x.at[rows].get(unique_indices=True) if capacity else x
 
     def padded(x: Array) -> Array:
-        return x[places].reshape(count, steps, width)
+        x = x.at[places].get(mode="fill", fill_value=0, unique_indices=True) if capacity else x
+        return x.reshape(count, steps, width)
 
     def layer(x: Array, own: Tree) -> tuple[Array, None]:
         w, noise = own[0], [None] * 3 if own[1] is None else own[1]

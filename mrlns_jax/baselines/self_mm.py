@@ -92,7 +92,7 @@ class Bank(NamedTuple):
             self.labels.at[:, places].set(labels),
             tuple(stored.at[places].set(new) for stored, new in zip(self.features, features, strict=True)),
             sums,
-            self.counts + entering.sum(axis=-1) - leaving.sum(axis=-1),
+            self.counts + (entering.sum(axis=-1) - leaving.sum(axis=-1)).astype(self.counts.dtype),
             jnp.maximum(self.bound, jnp.abs(truth).max()),
         )
 

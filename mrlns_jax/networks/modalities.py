@@ -26,7 +26,7 @@ def resampled(x: Frames, lengths: Array, steps: int) -> Frames:
     frame_starts = jnp.arange(x.values.shape[1]) * frame
     ends = jnp.minimum(window_starts + window, frame_starts + frame)
     overlap = ends - jnp.maximum(window_starts, frame_starts)
-    weights = jnp.maximum(overlap, 0) / jnp.maximum(window, 1)
+    weights = (jnp.maximum(overlap, 0) / jnp.maximum(window, 1)).astype(x.values.dtype)
     return Frames(jnp.matmul(weights, jnp.where(x.mask, x.values, 0), precision="highest"), lengths)
 
 

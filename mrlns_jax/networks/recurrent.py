@@ -37,7 +37,7 @@ def _scan(reverse: bool, projected: Array, recurrent: Array, real: Array) -> _Pa
         new = _gated(frame[0] + product(old[0], recurrent, frame[1]), old[1])
         return (tuple(jnp.where(frame[1], a, b) for a, b in zip(new, old, strict=True)),) * 2
 
-    start = (jnp.zeros((projected.shape[1], len(recurrent))),) * 2
+    start = (jnp.zeros((projected.shape[1], len(recurrent)), projected.dtype),) * 2
     return jax.lax.scan(advance, start, (projected, real), reverse=reverse)[1]
 
 

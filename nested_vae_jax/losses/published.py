@@ -11,6 +11,8 @@ from fit_jax.nn.kernels import softplus
 
 Likelihood = Literal["bernoulli", "gaussian"]
 
+_ROUNDING = 1e-5  # Resizing an image can take a pixel this far beyond [0, 1].
+
 
 def same_shape(**arrays: ArrayLike) -> list[Array]:
     """Returns the arguments as floating-point arrays, and raises `ValueError` if their shapes differ."""
@@ -73,7 +75,7 @@ def reconstruction_loss(
 
     Args:
         outputs: The decoder's outputs o.
-        inputs: The inputs x, of the same shape.
+        inputs: The inputs x, of the same shape. For `bernoulli`, a value outside [0, 1] makes its error NaN.
         likelihood: `bernoulli` or `gaussian`.
         batch_axes: The number of leading axes to keep. The error is summed over all the others.
 
@@ -89,6 +91,8 @@ def reconstruction_loss(
     outputs, inputs = same_shape(outputs=outputs, inputs=inputs)
     if likelihood not in ("bernoulli", "gaussian"):
         raise ValueError(f"likelihood must be 'bernoulli' or 'gaussian', not {likelihood!r}.")
+    if likelihood == "bernoulli":  # Outside [0, 1] the loss has no lower bound, and jitted code cannot raise.
+        inputs = jnp.where(jnp.abs(inputs - 0.5) <= 0.5 + _ROUNDING, inputs, jnp.nan)
     errors = softplus(outputs) - inputs * outputs if likelihood == "bernoulli" else (outputs - inputs) ** 2
     return errors.reshape(*errors.shape[:batch_axes], -1).sum(axis=-1)
 

@@ -10,6 +10,7 @@ from fit_jax.nn.bert import Pretrained, apply_layers, embed, encode
 from mrlns_jax import Frames
 from mrlns_jax.networks.bert import Bert, bucketed_batches, most_tokens
 from mrlns_jax.transcripts import frozen_states
+from sweep_jax.memory import inner_jaxprs
 
 TEXTS = ["Ungood film.", "a  bad bad bad bad bad film", ""]
 
@@ -58,6 +59,43 @@ def test_packed_tokens_give_the_outputs_and_gradients_of_padded_ones(spare_rows,
     padded, packed = (gradient(bert.weights, size) for size in (None, int(tokens.lengths.sum()) + spare_rows))
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-4), packed, padded)
     assert np.abs(padded[0]["words"]).max() > 0.1
+
+
+def test_a_token_that_repeats_gets_the_sum_of_its_gradients(tiny_bert):
+    bert = Pretrained(tiny_bert)
+    tokens, scales = bert.tokenise(TEXTS, 9)[0], np.arange(27 * 8, dtype="f4").reshape(3, 9, 8) % 7
+
+    @jax.jit
+    @jax.grad
+    def gradient(words, numbers):
+        states = embed(bert.sizes, bert.weights | {"words": words}, tokens._replace(values=numbers))
+        return (states.values * scales).sum()
+
+    words, expected = bert.weights["words"], np.zeros_like(bert.weights["words"])
+    apart = gradient(words[tokens.values.ravel()], np.arange(27).reshape(3, 9))  # a word for each place
+    np.add.at(expected, tokens.values.ravel(), apart)
+    np.testing.assert_allclose(gradient(words, tokens.values), expected, atol=1e-4)
+
+
+def test_every_scatter_of_the_packed_gradient_declares_unique_indices(tiny_bert):
+    """With deterministic operations, a GPU runs any other scatter serially."""
+    bert = Pretrained(tiny_bert)
+
+    def loss(weights, tokens):
+        states = embed(bert.sizes, weights, tokens)
+        return apply_layers(
+            bert.sizes, weights["layers"], states, skip_padding=True, capacity=20
+        ).values.sum()
+
+    def scatters(jaxpr):
+        for equation in jaxpr.eqns:
+            if equation.primitive.name.startswith("scatter"):
+                yield equation.params["unique_indices"]
+            for inner in inner_jaxprs(equation):
+                yield from scatters(inner)
+
+    traced = jax.make_jaxpr(jax.grad(loss))(bert.weights, bert.tokenise(TEXTS, 9)[0])
+    assert set(scatters(traced.jaxpr)) == {True}
 
 
 def test_buckets_by_hand():

@@ -162,3 +162,10 @@ def test_bernoulli_agrees_with_optax_at_any_logit(logit, target):
 @given(st.floats(-50, 50), st.floats(-30, 30))
 def test_kl_is_never_negative(mean, log_variance):
     assert nv.gaussian_kl(np.array([mean]), np.array([log_variance])) >= -1e-7
+
+
+def test_bernoulli_is_nan_for_an_input_outside_the_unit_range_but_not_for_rounding():
+    inputs = np.float32([[0, 1], [-1e-7, 1 + 1e-6], [0.5, 2], [-0.01, 0.5]])
+    errors = nv.reconstruction_loss(np.full((4, 2), 100.0), inputs)
+    assert np.isnan(errors).tolist() == [False, False, True, True]
+    assert np.isfinite(nv.reconstruction_loss(0 * inputs, inputs, "gaussian")).all()

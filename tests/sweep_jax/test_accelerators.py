@@ -12,7 +12,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sweep_jax import Method, Run, Sweep, bar, chunks, devices, load_results, loop, shuffled_batches
+from sweep_jax import Method, Run, Sweep, bar, chunks, devices, load_results, loop, programs, shuffled_batches
 from sweep_jax.checkpoints import latest_checkpoints
 from sweep_jax.compiler import compiler_options
 from sweep_jax.inference import Compiled, side_by_side
@@ -131,6 +131,45 @@ def test_the_size_of_a_group_follows_from_the_memory_of_its_compiled_program(tmp
     monkeypatch.setattr(devices, "device_bytes", lambda: 10**6)
     with pytest.raises(MemoryError, match="On each device"):
         sweep.train(eight[:1])
+
+
+def refusing(monkeypatch, most, message="RESOURCE_EXHAUSTED: Ran out of memory in memory space hbm."):
+    """Makes the compiler refuse a group of more than `most` runs, and returns the sizes that it is given."""
+    sizes, plain = [], programs.Programs.compile
+
+    def compile_or_refuse(self, start, train):
+        sizes.append(len(train[0].active))
+        if sizes[-1] > most:
+            raise jax.errors.JaxRuntimeError(message)
+        plain(self, start, train)
+
+    programs.programs_for.cache_clear()
+    monkeypatch.setattr(programs.Programs, "compile", compile_or_refuse)
+    return sizes
+
+
+def test_a_group_that_the_compiler_refuses_is_halved_until_it_fits(monkeypatch):
+    seven, sweep = runs(*[999] * 7), Sweep(method, X, epochs=2, devices=ONE)
+    together, sizes = sweep.train(seven), refusing(monkeypatch, 2)
+    assert_close(sweep.train(seven), together)
+    assert sizes == [7, 4, 2]
+
+
+def test_a_refusal_of_one_run_is_a_memory_error_and_other_errors_stay(monkeypatch):
+    refusing(monkeypatch, 0)
+    with pytest.raises(MemoryError, match="smaller model or batch"):
+        Sweep(method, X, epochs=2, devices=ONE).train(runs(999, 999))
+    sizes = refusing(monkeypatch, 0, "INTERNAL: something else")
+    with pytest.raises(jax.errors.JaxRuntimeError, match="something else"):
+        Sweep(method, X, epochs=2, devices=ONE).train(runs(999, 999))
+    assert sizes == [2]
+
+
+def test_a_backend_without_a_memory_analysis_trains_the_group_that_it_compiled(monkeypatch):
+    sizes = refusing(monkeypatch, 2)
+    monkeypatch.setattr(jax.stages.Compiled, "memory_analysis", lambda _: None)
+    results = Sweep(method, X, epochs=2, devices=ONE).train(runs(999, 999))
+    assert ([result.state for result in results], sizes) == ([6, 6], [2])
 
 
 def test_a_gpu_is_asked_for_sums_in_a_fixed_order_unless_the_user_has_chosen(monkeypatch):
