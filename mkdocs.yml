@@ -81,6 +81,7 @@ nav:
       - NestedVAE: nested-vae.md
   - Reference:
       - Glossary: glossary.md
+      - Public data: public-data.md
       - mrlns_jax: api/mrlns.md
       - nested_vae_jax: api/nested-vae.md
       - sweep_jax: api/sweep.md
