@@ -1,25 +1,19 @@
+# Zensical builds the site from this file.
 site_name: MRLNS and NestedVAE
 site_description: Find which data sources a prediction needs, and remove a nuisance from an embedding.
 use_directory_urls: false  # The built site then also opens from disk.
-exclude_docs: "*.py"
-
-validation:
-  omitted_files: warn
-  absolute_links: warn
-  unrecognized_links: warn
-  anchors: warn
+exclude_docs: "*.py*"
 
 theme:
-  name: material
   font: false  # Nothing is fetched from other hosts.
   features: [content.code.copy, navigation.footer, navigation.sections]
   palette:
     - media: "(prefers-color-scheme: light)"
       scheme: default
-      toggle: {icon: material/weather-night, name: Switch to dark mode}
+      toggle: {icon: lucide/moon, name: Switch to dark mode}
     - media: "(prefers-color-scheme: dark)"
       scheme: slate
-      toggle: {icon: material/weather-sunny, name: Switch to light mode}
+      toggle: {icon: lucide/sun, name: Switch to light mode}
 
 extra_css: [style.css]
 
@@ -60,7 +54,7 @@ nav:
       - Which method to use: choosing.md
   - Tutorials:
       - From a raw table to an audit: tutorial-mrlns.md
-      - From AnnData to a corrected embedding: tutorial-nested-vae.md
+      - From sites and batches to corrected values: tutorial-nested-vae.md
   - In Python:
       - Your own data: own-data.md
       - Columns: columns.md

@@ -2,9 +2,20 @@
 
 import importlib
 import inspect
+import logging
 from typing import Any
 
 import griffe
+
+
+class Refusal(logging.Handler):
+    """Fails the build on a faulty docstring, which Zensical only prints, even with `--strict`."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        raise ValueError(record.getMessage())
+
+
+logging.getLogger("mkdocs.plugins.griffe").addHandler(Refusal(logging.WARNING))
 
 
 class RuntimeNames(griffe.Extension):

@@ -4,18 +4,19 @@ import io
 import pickle
 import re
 import shlex
+import shutil
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
-from scipy import sparse
 
 import mrlns_jax
 import nested_vae_jax
 import sweep_jax
 from experiments.benchmarks import mosi_glove
+from experiments.datasets import DATASETS
 from experiments.harness import flags
 from experiments.mrlns.settings import BINARY as MRLNS
 from experiments.nested_vae.settings import BINARY as NESTED_VAE
@@ -68,6 +69,20 @@ def test_each_python_snippet_does_what_it_asserts_or_shows(code, shown, tmp_path
     run_snippet(code, shown, {})
 
 
+@pytest.fixture
+def prepared(real_data, tmp_path, monkeypatch):
+    """Copies data sets into `data` in an empty folder, so that a tutorial downloads nothing."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delattr("pooch.retrieve")
+
+    def copy(*names):
+        for file in (file for name in names for file in DATASETS[name].files):
+            Path("data", file).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(real_data / file, Path("data", file))
+
+    return copy
+
+
 @pytest.mark.slow
 def test_the_mrlns_tutorial(real_data, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -76,12 +91,8 @@ def test_the_mrlns_tutorial(real_data, tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
-def test_the_nested_vae_tutorial_with_umap_and_scanpy(real_data, tmp_path, monkeypatch):
-    scanpy = pytest.importorskip("scanpy")
-    monkeypatch.chdir(tmp_path)
-    file = np.load(real_data / "pairs/pbmc.npz")
-    labels = {"cell_type": file["group"], "batch": file["domain"]}
-    scanpy.AnnData(sparse.csr_matrix(file["counts"].astype("float32")), labels).write_h5ad("pbmc.h5ad")
+def test_the_nested_vae_tutorial(prepared):
+    prepared("thickness", "pbmc")
     run_tutorial("tutorial-nested-vae")
 
 
@@ -97,6 +108,13 @@ def test_the_api_reference_lists_every_public_name():
     packages = mrlns_jax, nested_vae_jax, sweep_jax
     public = [f"{package.__name__}.{name}" for package in packages for name in package.__all__]
     assert sorted(re.findall(r"^::: (.*)", pages, re.MULTILINE)) == sorted(public)
+
+
+def test_the_navigation_lists_every_page():
+    """The strict build of the site does not check this."""
+    listed = re.findall(r"\S+\.md$", (ROOT / "mkdocs.yml").read_text("utf-8"), re.MULTILINE)
+    pages = [page.relative_to(ROOT / "docs").as_posix() for page in ROOT.glob("docs/**/*.md")]
+    assert sorted(listed) == sorted(pages)
 
 
 def test_the_links_of_the_readme_lead_to_files_and_headings():
