@@ -18,4 +18,6 @@ def from_format_2(saved: dict[str, Any]) -> dict[str, Any]:
         for column in encoding.get("columns", {}).values():
             if "terms" in column:
                 column |= {"terms": list(map(hashed, column["terms"])), "any_script": False}
+            if "digest" in column:
+                column |= {"checksum": column.pop("digest"), "revision": "", "width": 0, "by_flax": True}
     return saved

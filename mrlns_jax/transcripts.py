@@ -1,50 +1,24 @@
 """Turns transcripts into the text modality of a sentiment model, through the frozen part of a BERT."""
 
-import functools
-import sys
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import jax
 import numpy as np
 import pandas as pd
-from tqdm.auto import tqdm
 
+from fit_jax.data.encoders.bert import frozen_states, loaded_bert
 from fit_jax.data.forms import numbers_of
 from fit_jax.data.kinds.sequence import framed
 from fit_jax.data.views import Views
 from fit_jax.fitted import Fitted
 from fit_jax.frames import Frames
-from fit_jax.model import Tree
-from fit_jax.nn.bert import Architecture, Pretrained, apply_layers, embed
-from sweep_jax.inference import Compiled
+from fit_jax.nn.bert import Pretrained
 
 MODALITY = "bert"  # the name of the modality that the transcripts become
 DEFAULT_BERT = "google-bert/bert-base-uncased"
 
 _OTHER_NAMES = ("raw_text", "text")
-_BLOCK = 32
-_loaded = functools.lru_cache(maxsize=1)(Pretrained.load)
-
-
-def _frozen(sizes: Architecture, skip_padding: bool, weights: Tree, tokens: Frames) -> Frames:
-    return apply_layers(sizes, weights["layers"], embed(sizes, weights, tokens), skip_padding=skip_padding)
-
-
-def frozen_states(bert: Pretrained, tokens: Frames, tuned_layers: int = 0) -> Frames:
-    """Returns the output of the layers below the top `tuned_layers`, N×T×D.
-
-    A model may read the padding of the last layer, as DMD does. Nothing reads that of a lower layer.
-    """
-    depth, key = bert.sizes.num_hidden_layers - tuned_layers, (bert.sizes, tuned_layers > 0)
-    weights = bert.weights | {"layers": jax.tree.map(lambda x: x[:depth], bert.weights["layers"])}
-    weights, run = jax.device_put(weights), Compiled((_frozen, *key), functools.partial(_frozen, *key))
-    values = np.empty((*tokens.values.shape, bert.sizes.hidden_size), np.float32)
-    blocks: Any = np.resize(np.arange(len(values)), (-(-len(values) // _BLOCK), _BLOCK))
-    for rows in tqdm(blocks, "BERT", mininterval=0.5 if sys.stderr.isatty() else 30, delay=5):
-        values[rows] = run(weights, Frames(tokens.values[rows], tokens.lengths[rows])).values
-    return Frames(values, tokens.lengths)
 
 
 def _word_counts(texts: Sequence[str]) -> np.ndarray:
@@ -106,7 +80,7 @@ def _trained_with(fitted: Fitted) -> Pretrained:
     name = fitted.notes.get("bert_name") or DEFAULT_BERT
     cure = "Give `load` the BERT that the model was trained with, as bert=NAME or bert=FOLDER."
     try:
-        bert = _loaded(name)
+        bert = loaded_bert(name)
     except ValueError as error:
         raise ValueError(f"The text {error} {cure}") from error
     if bert.digest != fitted.notes["bert"]:

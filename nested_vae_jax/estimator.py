@@ -432,7 +432,7 @@ class NestedVAE(Estimator):
         """
         estimator = cls._load(path, network=network, decoder=decoder)
         (layout,) = estimator._fitted.layouts.values()
-        if "columns" in layout and "image" not in layout:
+        if "columns" in layout and not layout.keys() & {"image", "audio"}:
             estimator.feature_names_in_ = np.array(layout["columns"], object)
         return estimator
 

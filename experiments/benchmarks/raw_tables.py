@@ -1,6 +1,6 @@
 """Gives `mrlns_plus` real tables as they come, beside a logistic regression on features made by hand.
 
-Usage: python -m experiments.benchmarks.raw_tables DATA_FOLDER. The encoder needs the `bert` extra.
+Usage: python -m experiments.benchmarks.raw_tables DATA_FOLDER. The encoder needs the `pretrained` extra.
 """
 
 import sys

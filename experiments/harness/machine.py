@@ -2,18 +2,13 @@
 
 import contextlib
 import os
-from pathlib import Path
 
 import jax
 import joblib
-import platformdirs
+
+from fit_jax.data.cache import cache_folder
 
 _CACHE_BYTES = 2**31
-
-
-def cache_folder(name: str) -> Path:
-    """Returns the folder for something that is slow to make. It may not exist, and is safe to delete."""
-    return platformdirs.user_cache_path("mrlns-nested-vae") / name
 
 
 def use_every_core() -> None:

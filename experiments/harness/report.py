@@ -23,6 +23,9 @@ NOTES_HEADING = "## About this run"  # In the summary, it ends the opening sente
 
 _DPI = 140
 _ARROWS = {"higher": " ↑", "lower": " ↓", None: ""}
+_HOLDS_IMAGES = (
+    "This report and its folder figures/ hold some images of the data. Share them only as you would those."
+)
 
 
 class _Saved(NamedTuple):
@@ -50,6 +53,8 @@ def write_report(study: Study, outcome: Outcome, folder: RunFolder) -> str:
     with style():
         pictures = _save(study.pictures(first, results) if first else (), folder)
         curves = _save(loss_curves({method: runs for method, runs in histories.items() if runs}), folder)
+    if any(each.picture.shows_images for each in pictures):
+        alerts = [*alerts, _HOLDS_IMAGES]
     template = importlib.resources.files(__package__).joinpath("report.html.jinja").read_text("utf-8")
     page = jinja2.Template(template, autoescape=True, trim_blocks=True).render(
         title=study.title,

@@ -20,7 +20,7 @@ from experiments.mrlns.scorer import Scorer
 from experiments.mrlns.study import OPTIMISM, ModalityStudy, shapes
 from experiments.readers import labelled
 from experiments.readers.gathered import as_inputs, gathered, open_to_train
-from experiments.readers.overview import columns_table, fingerprinted
+from experiments.readers.overview import columns_table, encoder_notes, fingerprinted
 from experiments.readers.own_data import named
 from experiments.readers.source import Source
 from fit_jax.data.dataset import Dataset
@@ -87,6 +87,7 @@ class Custom(ModalityStudy):
         self.tables = {"Test rows": metrics, "Validation rows": [f"valid_{metric}" for metric in metrics]}
         task, data = f"Classification into {len(known)} classes" if classes else "Regression", self._first
         self.notes = [f"{task} of '{flags['label']}' from {shapes(data)}. {parts.note}{dated}", OPTIMISM]
+        self.notes += encoder_notes(data)
         self.title = f"MRLNS on your data: predicting '{flags['label']}'"
         if options.controls:
             self._add_controls()

@@ -21,6 +21,7 @@ from experiments.readers.paths import existing
 from experiments.readers.sequences import report
 from experiments.readers.video_split import split_clips
 from fit_jax.data.dataset import Dataset, Input
+from fit_jax.data.encoders.bert import frozen_states
 from fit_jax.data.kinds import described
 from fit_jax.data.kinds.sequence import PaddedSequence
 from fit_jax.fitted import Fitted
@@ -51,9 +52,7 @@ def _read(options: SentimentOptions, labelled: bool) -> tuple[Clips, Pretrained 
     return text.with_tokens(clips, bert, options.max_words), bert
 
 
-def _modalities(
-    clips: Clips, bert: Pretrained | None, options: SentimentOptions, keep: bool
-) -> dict[str, Any]:
+def _modalities(clips: Clips, bert: Pretrained | None, options: SentimentOptions) -> dict[str, Any]:
     if bert is None or clips.tokens is None:
         return clips.modalities
     layers, depth = options.fine_tune_layers, bert.sizes.num_hidden_layers
@@ -61,7 +60,7 @@ def _modalities(
         return {MODALITY: clips.tokens} | clips.modalities
     if layers and layers > depth:
         raise UserError(f"--fine_tune_layers must be at most {depth}, the number of layers of this BERT.")
-    return {MODALITY: text.cached_states(bert, clips.tokens, layers or 0, keep)} | clips.modalities
+    return {MODALITY: frozen_states(bert, clips.tokens, layers or 0)} | clips.modalities
 
 
 class Sentiment(ModalityStudy):
@@ -83,9 +82,7 @@ class Sentiment(ModalityStudy):
         source = np.array([bert.digest] if bert else [], "S")
         self.fingerprint = fingerprint(*arrays, source, clips.labels, *(r.astype(np.int64) for r in split))
 
-        inputs = {
-            name: Input(x, "sequence") for name, x in _modalities(clips, bert, options, keep=True).items()
-        }
+        inputs = {name: Input(x, "sequence") for name, x in _modalities(clips, bert, options).items()}
         videos = None if clips.videos is None else np.unique(clips.videos, return_inverse=True)[1]
         data, self.names = Dataset(inputs, split, clips.labels, videos, ids=clips.ids), list(inputs)
         # Text is never standardised.
@@ -102,7 +99,8 @@ class Sentiment(ModalityStudy):
             self.bert = Bert(bert.sizes, bert, options.fine_tune_layers, True, lengths)
         self.model_notes = {"bert": None}
         if bert:
-            self.model_notes = {"bert": bert.digest, "bert_name": options.bert, "aligned": clips.aligned}
+            name = f"{options.bert.partition('@')[0]}@{bert.revision}" if bert.revision else options.bert
+            self.model_notes = {"bert": bert.digest, "bert_name": name, "aligned": clips.aligned}
         self._describe(clips, split_note)
 
     def _choose_corpus(self, clips: Clips, rows: np.ndarray) -> None:
@@ -179,7 +177,7 @@ def predict(options: SentimentOptions, fitted: Fitted) -> pd.DataFrame:
     if (bert and bert.digest) != fitted.notes["bert"]:
         source = "another BERT's vectors" if fitted.notes["bert"] else "stored text vectors"
         raise UserError(f"--data: the model was trained on {source}, which {options.data} does not give.")
-    data = fitted.encode(_modalities(clips, bert, options, keep=False), ids=clips.ids)
+    data = fitted.encode(_modalities(clips, bert, options), ids=clips.ids)
     outputs = fitted.model.outputs(fitted.weights, data, np.arange(len(data)))
     predictions = fitted.model.problem.target.decode(outputs).astype(np.float32)
     return pd.DataFrame({"id": data.ids, "prediction": predictions})

@@ -29,7 +29,8 @@ class DataOptions(Options):
     data: Annotated[
         str,
         "For sentiment, a pickle of MMSA, MulT or MultiBench, a folder of .csd files or an .npz file. For "
-        "custom, arrays or tables (one, a list or a folder), images (a folder or archive) or tfds:NAME.",
+        "custom, arrays or tables (one, a list or a folder), images or sounds (a folder or archive) "
+        "or tfds:NAME.",
     ] = ""
     modalities: Annotated[
         tuple[str, ...],

@@ -1,18 +1,15 @@
-"""Gives clips their tokens, and keeps the output of BERT's frozen layers on disk."""
+"""Gives clips their tokens for BERT."""
 
 from dataclasses import replace
 
 import numpy as np
 
 from experiments.harness.errors import UserError
-from experiments.harness.machine import cache_folder
 from experiments.readers.clips import Clips
 from experiments.readers.sequences import report
 from fit_jax.frames import Frames
 from fit_jax.nn.bert import Pretrained
-from mrlns_jax.transcripts import by_piece, frozen_states
-from sweep_jax.blocks import fingerprint
-from sweep_jax.files import replacing
+from mrlns_jax.transcripts import by_piece
 
 _CHECKED_CLIPS = 200
 _MIN_AGREEMENT = 0.8  # Transcripts may differ a little from what was tokenised, as in their punctuation.
@@ -65,16 +62,3 @@ def _check_stored(tokens: Frames, transcripts: np.ndarray | None, bert: Pretrain
             f"--bert: only {agree.mean():.0%} of the tokens in 'text_bert' are what this BERT makes of the "
             f"transcripts. {_CURE}"
         )
-
-
-def cached_states(bert: Pretrained, tokens: Frames, tuned_layers: int, keep: bool) -> Frames:
-    """Returns `frozen_states`. With `keep` they are saved in the user's cache, for the next command."""
-    below = f"-below-{tuned_layers}" if tuned_layers else ""
-    path = cache_folder("bert") / f"{bert.digest[:16]}-{fingerprint(*tokens)[:16]}{below}.npy"
-    if path.exists():
-        return Frames(np.load(path, mmap_mode="r"), tokens.lengths)
-    states = frozen_states(bert, tokens, tuned_layers)
-    if keep:
-        with replacing(path) as file:
-            np.save(file, states.values)
-    return states

@@ -27,7 +27,7 @@ from experiments.nested_vae.columns import (
 from experiments.nested_vae.study import Encode, PairStudy, forest
 from experiments.readers import labelled
 from experiments.readers.gathered import as_inputs, gathered, open_to_train
-from experiments.readers.overview import columns_table, fingerprinted
+from experiments.readers.overview import columns_table, encoder_notes, fingerprinted
 from experiments.readers.own_data import named
 from experiments.readers.source import Source
 from fit_jax.data.copies import together
@@ -163,6 +163,7 @@ class CustomPairs(PairStudy):
         self.notes = [
             f"Pairs of '{name}' ({shape}) that {' and '.join(rules)}. {found}{split_note}",
             " ".join(meaning for metric, meaning in _MEANINGS.items() if metric in metrics),
+            *encoder_notes(self.dataset),
         ]
 
     def _set_aims(self, group: str | None, domain: str | None) -> None:

@@ -53,7 +53,7 @@ class CustomPairOptions(PairOptions):
     corrected: Annotated[bool, "Makes --mode=predict write the corrected columns, and not the codes."] = False
     unlabelled: Annotated[str, "The group that marks a row without a label, such as -1."] = ""
     kind: Annotated[
-        str, "The kind of input, such as counts, embedding or vector. By default it is inferred."
+        str, "The kind of input, such as counts, embedding or image:ENCODER. By default it is inferred."
     ] = ""
     kinds: Kinds = ()
     encoding: EncodingName = "utf-8"

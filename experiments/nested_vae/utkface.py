@@ -20,15 +20,38 @@ from fit_jax.metric import Metric
 from nested_vae_jax import adjusted_parity
 from sweep_jax.blocks import fingerprint
 
+_SEXES, _RACES = ("male", "female"), ("white", "black")
 _MIN_IMAGES = 5  # images of each sex and race: one to test, one to validate, and a pair to spare
 _PUBLISHED = {"adjusted_parity_male": 0.699, "adjusted_parity_female": 0.641}  # Vowels et al., section 4
+
+
+def sex_scores(
+    train: np.ndarray, train_sex: np.ndarray, codes: np.ndarray, sex: np.ndarray, race: np.ndarray, seed: int
+) -> dict[str, float]:
+    """Fits the paper's classifier to the codes `train`, and scores it on `codes` within each race."""
+    probe = GradientBoostingClassifier(
+        n_estimators=300,
+        learning_rate=0.25,
+        max_depth=5,
+        max_features=min(50, train.shape[1]),
+        min_samples_split=0.7,
+        random_state=seed,
+    ).fit(train, train_sex)
+    female, scores = probe.predict_proba(codes)[:, 1], {}
+    for index, name in enumerate(_RACES):
+        members = race == index
+        scores[f"auroc_{name}"] = roc_auc_score(sex[members], female[members])
+        by_sex = f1_score(sex[members], female[members] > 0.5, average=None)
+        scores |= {f"f1_{own}_{name}": f1 for own, f1 in zip(_SEXES, by_sex, strict=True)}
+    for own in _SEXES:
+        scores[f"adjusted_parity_{own}"] = adjusted_parity([scores[f"f1_{own}_{name}"] for name in _RACES])
+    return scores
 
 
 class UtkFace(PairStudy):
     title = "UTKFace"
     criterion = ("adjusted_parity_female", False)
-    group_names = ("male", "female")
-    domain_names = ("white", "black")
+    group_names, domain_names = _SEXES, _RACES
     group_title, domain_title = "sex", "race"
     kept = Aim(
         "the sex",
@@ -95,26 +118,14 @@ class UtkFace(PairStudy):
 
     def scores(self, case: Case, encode: Encode) -> dict[str, float]:
         train, scored = self.split(case)
-        codes = encode(train)
-        probe = GradientBoostingClassifier(
-            n_estimators=300,
-            learning_rate=0.25,
-            max_depth=5,
-            max_features=min(50, codes.shape[1]),
-            min_samples_split=0.7,
-            random_state=case.seed,
-        ).fit(codes, self.group[train])
-        female, scores = probe.predict_proba(encode(scored))[:, 1], {}
-        for index, race in enumerate(self.domain_names):
-            members = self.domain[scored] == index
-            actual = self.group[scored][members]
-            scores[f"auroc_{race}"] = roc_auc_score(actual, female[members])
-            by_sex = f1_score(actual, female[members] > 0.5, average=None)
-            scores |= {f"f1_{sex}_{race}": f1 for sex, f1 in zip(self.group_names, by_sex, strict=True)}
-        for sex in self.group_names:
-            by_race = [scores[f"f1_{sex}_{race}"] for race in self.domain_names]
-            scores[f"adjusted_parity_{sex}"] = adjusted_parity(by_race)
-        return scores
+        return sex_scores(
+            encode(train),
+            self.group[train],
+            encode(scored),
+            self.group[scored],
+            self.domain[scored],
+            case.seed,
+        )
 
     def metric_titles(self) -> dict[str, Metric]:
         """A coin has an F1 of 0.5 for each sex if both are equally common, and less for the rarer one."""

@@ -12,6 +12,7 @@ from experiments.readers.own_data import open_data
 from experiments.readers.source import Features, Source
 from experiments.readers.wanted import Layout
 from fit_jax.data.arrays import empty_rows, values_of
+from fit_jax.data.cells.paths import FILE_KINDS
 from fit_jax.data.cells.pictures import pixels
 from fit_jax.data.columns import key
 from fit_jax.data.dataset import Dataset, Input, inputs_of
@@ -88,8 +89,9 @@ def as_inputs(features: Sequence[Features], kinds: Sequence[str], kind_of_3d: st
     for name, x, layout in features:
         named = isinstance(x, np.ndarray) and declared.keys() & layout.get("columns", ())
         values[name] = pd.DataFrame(x, columns=layout["columns"]) if named else x
-        if "image" in layout and not declared.keys() & {name, *x.columns}:
-            declared[name] = "image"
+        for kind in layout.keys() & FILE_KINDS:
+            if not declared.keys() & {name, *x.columns}:
+                declared[name] = kind
     with as_user_error():
         return inputs_of(values, declared, kind_of_3d, layouts)
 
@@ -99,6 +101,7 @@ def new_rows(options: Any, fitted: Fitted, flag: str) -> tuple[np.ndarray, dict[
     layouts, shapes = dict(fitted.layouts), {each.name: each.shape for each in fitted.encodings}
     columns = {each.name: each.column_kinds() for each in fitted.encodings}
     kinds = {name: kind for own in columns.values() for name, kind in own.items() if kind != "number"}
+    kinds |= {name: "audio" for name, layout in layouts.items() if "audio" in layout and name not in kinds}
     source = _opened(options, [], inputs=layouts, shapes=shapes, kinds=_declared(options.kinds) | kinds)
     given = {name: layout for name, layout in layouts.items() if not source.lacks(name, layout)} or layouts
     found = dict(zip(given, gathered(source, {}, flag, given)[1], strict=True))

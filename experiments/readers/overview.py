@@ -12,12 +12,13 @@ from scipy import sparse
 from experiments.harness.errors import listed
 from experiments.harness.study import ReportTable
 from fit_jax.data.cells.inference import typed
-from fit_jax.data.cells.pictures import by_contents
+from fit_jax.data.cells.paths import by_contents
 from fit_jax.data.copies import row_digests
 from fit_jax.data.dataset import Dataset
 from fit_jax.data.review import column_kinds
 
 _MAX_COLUMNS = 100
+_NOUNS = {"image": "pictures", "audio": "sounds", "text": "texts"}
 
 
 def _shortened(names: Sequence[str]) -> Iterator[str]:
@@ -39,6 +40,18 @@ def columns_table(data: Dataset) -> list[ReportTable]:
             names = listed(list(_shortened(columns)), most=_MAX_COLUMNS)
             lines.append({"input": name, "kind": kind, "count": f"{len(columns):,}", "columns": names})
     return [ReportTable("Columns", pd.DataFrame(lines), "--kinds changes a column's kind.")]
+
+
+def encoder_notes(data: Dataset) -> list[str]:
+    """Returns a sentence for each column that a pretrained encoder reads."""
+    notes = []
+    for encoding in data.encodings:
+        for column, own in getattr(encoding, "columns", {}).items():
+            if "encoder" in own:
+                revision = f" at revision {own['revision'][:12]}" if own["revision"] else ""
+                noun = _NOUNS[own["kind"].partition(":")[0]]
+                notes.append(f"The {noun} in '{column}' were embedded by {own['encoder']}{revision}.")
+    return notes
 
 
 def fingerprinted(values: Any) -> list[Any]:

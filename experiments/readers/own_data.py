@@ -7,19 +7,19 @@ from typing import Any
 
 from experiments.harness.errors import UserError, UserFaults, listed
 from experiments.readers import tables
-from experiments.readers.image_folder import NAMES, read_image_folder
+from experiments.readers.file_folder import LEVELS, read_file_folder
 from experiments.readers.npz import arrays_in
 from experiments.readers.parquet import is_in_parts
 from experiments.readers.paths import check_table, existing, listing, members
 from experiments.readers.source import Source
 from experiments.readers.table import FileTable
 from experiments.readers.wanted import Wanted, whole_of
+from fit_jax.data.cells.paths import FILE_KINDS, file_kind
 from fit_jax.data.columns import key
-from fit_jax.data.images import is_image
 
 _EXPECTED = (
-    "tables (.csv, .tsv, .parquet, .xlsx), arrays (.npz, .npy, .h5ad), a folder or archive of tables or "
-    "images, or tfds:NAME"
+    "tables (.csv, .tsv, .parquet, .xlsx), arrays (.npz, .npy, .h5ad), a folder or archive of tables, "
+    "images or sounds, or tfds:NAME"
 )
 _ARRAYS = (".npz", ".npy")
 _ARCHIVES = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")
@@ -43,8 +43,8 @@ def open_data(data: str, id_name: str, labels: Sequence[str], image_size: int, *
 
         return read_h5ad(paths[0], wanted)
     if (paths[0].is_dir() and not is_in_parts(paths[0])) or (len(paths) == 1 and _is_archive(paths[0])):
-        if _holds_images(paths[0], files := _listing(paths[0]), wanted):
-            return read_image_folder(paths[0], list(files), wanted)
+        if _holds_files(paths[0], files := _listing(paths[0]), wanted):
+            return read_file_folder(paths[0], list(files), wanted)
         if paths[0].is_dir():
             return _folder(paths[0], wanted)
     for path in paths:
@@ -76,7 +76,7 @@ def _is_data(path: Path) -> bool:
 
 
 def _listing(path: Path) -> dict[Path, int]:
-    return listing(path, lambda name: is_image(name) or _is_data(Path(name)))
+    return listing(path, lambda name: file_kind(name) or _is_data(Path(name)))
 
 
 def _archived(path: Path, files: Mapping[Path, int]) -> dict[Path, int]:
@@ -87,16 +87,16 @@ def _archived(path: Path, files: Mapping[Path, int]) -> dict[Path, int]:
     return {file: size for file, size in found.items() if _is_data(file)} or found
 
 
-def _holds_images(path: Path, files: Mapping[Path, int], wanted: Wanted) -> bool:
-    """Where images and tables lie together, the names that the command asks for tell which are meant."""
+def _holds_files(path: Path, files: Mapping[Path, int], wanted: Wanted) -> bool:
+    """Where tables and other files lie together, the names that the command asks for tell which are meant."""
     beside = [file for file in files if len(file.parts) == 1 and (_is_data(file) or _is_array(file))]
     if not (beside if path.is_dir() else _archived(path, files)):
         return True
-    folders = {file.parent for file in files if is_image(file.name)}
+    folders = {file.parent for file in files if file_kind(file.name)}
     if not folders or any(wanted.inputs.values()):
-        return bool(folders) and all("image" in (layout or ()) for layout in wanted.inputs.values())
+        return bool(folders) and all({*FILE_KINDS} & {*(layout or ())} for layout in wanted.inputs.values())
     if asked := {key(whole_of(name)) for name in (*wanted.labels, *wanted.inputs)} - {"label"}:
-        return asked <= set(NAMES)
+        return asked <= {*FILE_KINDS, *LEVELS}
     return len(folders - {Path()}) > 1
 
 
@@ -108,7 +108,7 @@ def _tables(paths: Sequence[Path], wanted: Wanted) -> list[FileTable]:
                 found.append(tables.read_table(path, wanted))
                 continue
             if not (sizes := _archived(path, _listing(path))):
-                raise UserError(f"--data: {path} holds no table. Give an archive of images alone.")
+                raise UserError(f"--data: {path} holds no table. Give an archive of images or sounds alone.")
             check_table(path, sum(sizes.values()))
             names = {file.name for file in sizes}
             for file, contents in sorted(members(path, names.__contains__)):

@@ -12,6 +12,6 @@ Na = Annotated[
 Sheet = Annotated[str, "The sheet to read, in a workbook that has several."]
 Kinds = Annotated[
     tuple[str, ...],
-    "Kinds of inputs or columns that are not as inferred, as in audio=sequence, zip=category, note=text or "
-    "day=date:%d/%m/%Y.",
+    "Kinds of inputs or columns that are not as inferred, as in audio=sequence, zip=category, note=text, "
+    "day=date:%d/%m/%Y, or with a pretrained encoder photo=image:facebook/dinov2-small.",
 ]

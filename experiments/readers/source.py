@@ -16,7 +16,7 @@ from experiments.readers.choice import ColumnChoice
 from experiments.readers.table import FileTable
 from experiments.readers.table_labels import table_labels
 from experiments.readers.wanted import PART, Layout, Wanted, whole_of
-from fit_jax.data.cells.pictures import filled, holds_paths
+from fit_jax.data.cells.paths import FILE_KINDS, filled, kind_of_paths
 from fit_jax.data.columns import key
 from fit_jax.data.forms import row_count, taken
 from fit_jax.data.names import column_names, with_columns
@@ -66,7 +66,7 @@ class Source:
         self.defaults = defaults or {"modalities": stems}
         self._lengths = {str(table.path): len(table) for table in self.tables[:1]}
         self._kept: np.ndarray | None = None
-        self._paths = ""  # the column of images, which names the rows if nothing else does
+        self._paths = ""  # the column of files, which names the rows if nothing else does
 
     def holds(self, name: str) -> bool:
         return bool(self._array("", name)) or any(table.has(name) for table in self.tables)
@@ -139,12 +139,16 @@ class Source:
     def features(self, flag: str, name: str, layout: Layout | None = None) -> Features:
         """With a `layout`, as training had them. A row is all NaN where a sample lacks them."""
         known = (layout or {}).get("columns")
-        images = "image" in (layout or {}) and self.defaults.get("inputs") == ["image"]
-        if array := self._array(flag, "image" if images else name):
+        files = next(
+            (k for k in FILE_KINDS if k in (layout or {}) and self.defaults.get("inputs") == [k]), ""
+        )
+        if array := self._array(flag, files or name):
             values = self._loaded(array)
+            if files and known and isinstance(values, pd.DataFrame):  # Training had a table of the paths.
+                values = values.set_axis(known, axis=1)
             names = known or column_names(values)
             with as_user_error("--data: "):
-                values = values if images else with_columns(values, names, f"'{name}' of {array.path}")
+                values = values if files else with_columns(values, names, f"'{name}' of {array.path}")
             return Features(name, values, array.layout or ({"columns": names} if names else {}))
         if not self.tables:
             raise UserError(f"--{flag}: {self.where} has no array '{name}'. {choices(name, self.names)}")
@@ -158,10 +162,11 @@ class Source:
         declared = {key(name): kind for name, kind in self.wanted.kinds.items() if kind != "table"}
         for place in np.flatnonzero([dtype.kind == "O" for dtype in frame.dtypes]):
             kind, cells = declared.get(key(columns[place])) or declared.get(key(title)), frame.iloc[:, place]
-            if kind.startswith("image") if kind else holds_paths(cells):
+            if (kind := kind.partition(":")[0] if kind else kind_of_paths(cells)) in FILE_KINDS:
                 frame.isetitem(place, _from_its_folder(table, columns[place], cells))
                 if len(columns) == 1:
-                    self._paths, own["image"] = columns[0], self.wanted.image_size
+                    self._paths = columns[0] if filled(cells).all() else self._paths
+                    own |= self.wanted.layout_of_files(kind)
         return Features(title, frame, own)
 
     def _array(self, flag: str, name: str) -> Array | None:

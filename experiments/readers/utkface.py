@@ -12,7 +12,8 @@ from PIL import ImageOps
 
 from experiments.harness.errors import UserError, as_user_error
 from experiments.readers.paths import members
-from fit_jax.data.images import ArchivedFile, eight_bits, opened
+from fit_jax.data.images import eight_bits, opened
+from fit_jax.data.media import ArchivedFile
 
 _IMAGE = re.compile(r"(jpe?g|png)\s*$", re.IGNORECASE)
 _LABELS = re.compile(r"\s*\d+_([01])_([0-4])_\d")

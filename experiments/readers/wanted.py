@@ -38,6 +38,10 @@ class Wanted:
     match_case: bool = False
     merge_case: bool = False
 
+    def layout_of_files(self, kind: str) -> dict[str, Any]:
+        """Returns what marks an input as one column of files of the kind `image` or `audio`."""
+        return {kind: self.image_size if kind == "image" else True}
+
     @property
     def reserved(self) -> list[str]:
         """The ids, the labels, and the columns that a label is a part of."""

@@ -12,7 +12,7 @@ from scipy.sparse.csgraph import connected_components
 
 from fit_jax.data.cells.base import distinct_texts
 from fit_jax.data.cells.inference import id_columns
-from fit_jax.data.cells.pictures import by_contents
+from fit_jax.data.cells.paths import by_contents
 from fit_jax.data.forms import NamedMatrix, as_named, numbers_of, taken
 from fit_jax.frames import Frames
 from sweep_jax.blocks import per_row

@@ -1,15 +1,14 @@
 """Decodes image files with Pillow, and brings the images to one shape."""
 
 import functools
-import io
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageOps
 
+from fit_jax.data.media import not_a_file, open_file
 from fit_jax.npz import DAMAGE
 from sweep_jax import memory
 
@@ -17,22 +16,6 @@ from sweep_jax import memory
 _UNREAD = ("EPS", "IPTC", "BUFR", "GRIB", "HDF5", "MPEG", "WMF")
 _SMALL_PIXELS = 2**22
 _DECODING_BYTES = 12  # for each pixel, in three copies
-
-
-class ArchivedFile(str):
-    """The path of a file inside an archive, which carries the file's contents."""
-
-    contents: bytes
-
-    @classmethod
-    def of(cls, path: object, contents: bytes) -> "ArchivedFile":
-        packed = cls(path)
-        packed.contents = contents
-        return packed
-
-
-def open_file(path: object) -> io.BufferedIOBase:
-    return io.BytesIO(path.contents) if isinstance(path, ArchivedFile) else Path(str(path).strip()).open("rb")
 
 
 @functools.cache
@@ -69,8 +52,8 @@ def opened(path: object) -> Image.Image:
                 return ImageOps.exif_transpose(stored)
     except Image.DecompressionBombError as error:
         raise ValueError(f"{path} has over 178 million pixels. Scale it down.") from error
-    except (FileNotFoundError, IsADirectoryError) as error:
-        raise ValueError(f"{path} is not a file. If these are only names, leave the column out.") from error
+    except FileNotFoundError as error:
+        raise not_a_file(path) from error
     except (*DAMAGE, IndexError) as error:
         raise ValueError(f"Cannot read {path} as an image. Check that the file is whole.") from error
     raise ValueError(f"{path} has several pages or frames. Save one in each file, or give them as an array.")
@@ -91,12 +74,16 @@ def eight_bits(image: Image.Image) -> Image.Image:
     return image
 
 
+def on_white(image: Image.Image) -> Image.Image:
+    if image.has_transparency_data:
+        return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image
+
+
 def stretched(image: Image.Image, shape: Sequence[int]) -> np.ndarray:
     """Returns bytes of the shape H×W or H×W×3, or floats for a deep image. Transparency becomes white."""
     size, colour = (shape[1], shape[0]), len(shape) == 3
     if is_deep(image):
         grey = np.asarray(Image.fromarray(np.asarray(image, np.float32)).resize(size))
         return np.dstack([grey] * 3) if colour else grey
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return np.asarray(image.convert("RGB" if colour else "L").resize(size))
+    return np.asarray(on_white(image).convert("RGB" if colour else "L").resize(size))

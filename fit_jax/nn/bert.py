@@ -1,8 +1,6 @@
 """BERT's encoder (Devlin et al., 2019) in Flax. Reading its published files needs the `bert` extra."""
 
 import functools
-import hashlib
-import importlib.util
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
@@ -15,12 +13,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from fit_jax.data import media
+from fit_jax.data.encoders.files import ModelFiles, loading, require
 from fit_jax.frames import Frames
 from fit_jax.nn.attention import Affine, attend, standardised
 from fit_jax.nn.functions import drop
 from sweep_jax.runs import Tree
 
-FILES = ("config.json", "tokenizer.json", "model.safetensors")
 _LAYERS = {
     "query": "attention.self.query",
     "key": "attention.self.key",
@@ -155,9 +154,10 @@ def encode(sizes: Architecture, weights: Tree, tokens: Frames) -> Frames:
 
 @dataclass(frozen=True)
 class Pretrained:
-    """A folder with Hugging Face's `FILES` for a BERT."""
+    """A folder with a BERT's config.json, tokenizer.json and model.safetensors, and its commit on the Hub."""
 
     folder: Path
+    revision: str = ""
     sizes: Architecture = field(init=False)
 
     def __post_init__(self) -> None:
@@ -170,36 +170,18 @@ class Pretrained:
         object.__setattr__(self, "sizes", Architecture(**known))
 
     @classmethod
-    def find(cls, name: str) -> "Pretrained":
-        """Opens a folder, or else the model of that name on the Hugging Face Hub, and keeps a copy."""
-        if Path(name).expanduser().is_dir():
-            return cls(Path(name).expanduser())
-        from huggingface_hub import hf_hub_download
-
-        return cls([Path(hf_hub_download(name, file)) for file in FILES][-1].parent)
-
-    @classmethod
     def load(cls, name: str) -> "Pretrained":
-        """Finds the model and reads its files. The message of its `ValueError` lacks only a subject."""
-        if not all(map(importlib.util.find_spec, ("huggingface_hub", "safetensors", "tokenizers"))):
-            raise ValueError(
-                "needs the `bert` extra for its encoder: run `pip install '.[bert]'` in a clone."
-            )
-        try:
-            bert = cls.find(name)
+        """Reads a folder, `NAME` or `NAME@REVISION`. The message of its `ValueError` lacks only a subject."""
+        require("bert", "huggingface_hub", "safetensors", "tokenizers")
+        with loading(name, "a BERT"):
+            files = ModelFiles.find(name)
+            bert = cls(files.folder, files.revision)
             bert.tokenise([""], 2), bert.weights
-        except Exception as error:  # The Hub's client and both Rust readers raise types of their own.
-            reason = str(error).strip().partition("\n")[0]
-            raise ValueError(
-                f"needs the encoder '{name}', which cannot be loaded ({reason}). Give a BERT's name on the "
-                f"Hugging Face Hub, or a folder with {', '.join(FILES)}."
-            ) from error
         return bert
 
     @functools.cached_property
     def digest(self) -> str:
-        with (self.folder / "model.safetensors").open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
+        return media.digest(self.folder / "model.safetensors")
 
     @functools.cached_property
     def weights(self) -> Tree:

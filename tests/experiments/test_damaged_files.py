@@ -26,7 +26,8 @@ from experiments.readers.idx import read_idx
 from experiments.readers.npz import read_npz
 from experiments.readers.paths import members
 from experiments.readers.pickles import read_pickle
-from fit_jax.data.images import ArchivedFile, opened
+from fit_jax.data.images import opened
+from fit_jax.data.media import ArchivedFile
 
 PIXELS = np.random.default_rng(0).integers(256, size=(6, 5, 3), dtype=np.uint8)
 IDX = struct.pack(">4B3I", 0, 0, 8, 3, *PIXELS.shape) + PIXELS.tobytes()

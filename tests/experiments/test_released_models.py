@@ -7,6 +7,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from mrlns_jax import MRLNSClassifier
+
 RELEASED = Path(__file__).parents[1] / "released" / "format_1"
 RECORD = runpy.run_path(str(RELEASED.parent / "record_models.py"))
 SENTIMENT = runpy.run_path(str(RELEASED.parent / "record_sentiment_models.py"))
@@ -50,3 +52,14 @@ def test_a_half_trained_folder_of_older_rules_is_not_trained_further(binary, she
         f"{binary} {RECORD['HALF_TRAINED'][binary]} --workdir={binary}", "other rules", "new folder"
     )
     shell.refused(f"{binary} --mode=eval --workdir={binary}", "no results", "new folder")
+
+
+def test_a_model_with_a_text_encoder_gives_the_recorded_predictions(monkeypatch):
+    monkeypatch.chdir(RELEASED.parent)
+    table, folder = runpy.run_path("record_text_encoder.py")["TABLE"], Path("format_2/text_encoder")
+    model = MRLNSClassifier.load(folder / "model.npz")
+    with pytest.warns(UserWarning, match="1 texts were cut"):
+        assert_close({"chances": model.predict_proba(table)}, np.load(folder / "expected.npz"))
+    model._fitted.encodings[0].columns["note"]["checksum"] = "other"
+    with pytest.raises(ValueError, match="'note' was fitted with other weights"):
+        model.predict(table)

@@ -31,8 +31,9 @@ def test_sentiment_is_learned_and_predicted_from_transcripts(flags, tiny_bert, s
     saved = np.load("run/models/net.npz")
     assert any("/text/" in name for name in saved) == ("fine_tune" in flags)
     assert any(name.endswith("/words") for name in saved) == flags.endswith("fine_tune")
-    monkeypatch.setattr("experiments.mrlns.text.frozen_states", None)  # They now come from the cache.
-    shell("mrlns --mode=predict --data=d.npz --output=out.npz --methods=net")
+    with monkeypatch.context() as patch:
+        patch.setattr("fit_jax.data.encoders.bert.Compiled", lambda *_: None)  # The cache has the states.
+        shell("mrlns --mode=predict --data=d.npz --output=out.npz --methods=net")
     written = np.load("out.npz")["prediction"]
     assert ((written > 0) == GOOD).all()
     model = MRLNSRegressor.load("run/models/net.npz")

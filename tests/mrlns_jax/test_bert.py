@@ -118,7 +118,7 @@ def test_bucketed_batches_visit_every_row_and_fit_their_capacity(lengths, size, 
 @pytest.mark.slow
 def test_bert_base_agrees_with_transformers_on_a_padded_batch():
     torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
-    bert = Pretrained.find("google-bert/bert-base-uncased")
+    bert = Pretrained.load("google-bert/bert-base-uncased")
     texts = ["A LOT OF SAD PARTS", "It's an unaffable, naïve film; I'd give it 7/10!", "long " * 40, ""]
     tokenizer = transformers.AutoTokenizer.from_pretrained(bert.folder)
     theirs = tokenizer(texts, padding="max_length", truncation=True, max_length=30, return_tensors="pt")

@@ -1,7 +1,6 @@
 """The estimators on data as it comes."""
 
 import pickle
-import shutil
 import types
 import warnings
 
@@ -13,7 +12,6 @@ from scipy import sparse
 from sklearn.model_selection import GridSearchCV, cross_validate
 
 import mrlns_jax
-from fit_jax.nn.bert import Pretrained, encode
 from mrlns_jax import MRLNSClassifier, MRLNSRegressor, Views
 from mrlns_jax.inputs import in_model_order
 
@@ -93,22 +91,6 @@ def test_a_sparse_matrix_gives_the_model_of_its_dense_form():
     np.testing.assert_allclose(chances(sparse.coo_matrix(x), modalities=groups), expected, atol=1e-5)
     views = {"a": sparse.csc_array(x[:, :4]), "b": x[:, [4, 6]]}
     np.testing.assert_allclose(chances(views), expected, atol=1e-5)
-
-
-def test_a_pretrained_encoder_adds_its_mean_vector_and_must_stay_the_same(tiny_bert, tmp_path):
-    model = MRLNSClassifier("linear", modalities=GROUPS, kinds={"note": f"text:{tiny_bert}"}).fit(MIXED, Y)
-    bert = Pretrained(tiny_bert)
-    tokens = bert.tokenise(MIXED.note[:1].tolist(), 8)[0]
-    mean = np.mean(encode(bert.sizes, bert.weights, tokens).values[0], axis=0)
-    encoding = model._fitted.encodings[1]
-    found = encoding.apply(MIXED[["note"]][:1])[0] + encoding.offset
-    np.testing.assert_allclose(found[-8:], mean / np.linalg.norm(mean), atol=1e-5)
-    encoding.columns["note"]["digest"] = "other"
-    with pytest.raises(ValueError, match="'note' was fitted with other weights"):
-        model.predict(MIXED)
-    shutil.copytree(tiny_bert, tmp_path / "broken", ignore=shutil.ignore_patterns("*.safetensors"))
-    with pytest.raises(ValueError, match=r"'note' needs the encoder .* or a folder with"):
-        chances(MIXED, kinds={"note": f"text:{tmp_path / 'broken'}"})
 
 
 @pytest.mark.slow

@@ -9,7 +9,7 @@ import pandas as pd
 from fit_jax.data.cells import numerals
 from fit_jax.data.cells.base import BLANKS, distinct_texts, is_real
 from fit_jax.data.cells.dates import are_dates
-from fit_jax.data.cells.pictures import holds_paths
+from fit_jax.data.cells.paths import kind_of_paths
 from fit_jax.data.cells.text import WORD
 
 _SAMPLE = 2000  # distinct cells
@@ -46,8 +46,8 @@ def inferred(cells: pd.Series) -> str:
         return "category" if _ID_NAME.search(str(cells.name)) and _are_whole(cells) else "number"
     if cells.dtype.kind != "O":
         return {"b": "boolean", "M": "date"}.get(cells.dtype.kind, "number")
-    if holds_paths(cells):
-        return "image"
+    if kind := kind_of_paths(cells):
+        return kind
     try:
         texts = distinct_texts(cells)[1]
     except ValueError:

@@ -1,15 +1,18 @@
 """Columns of paths to images."""
 
-import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import starmap
 from typing import Self
 
 import numpy as np
 import pandas as pd
+from PIL import Image
 
 from fit_jax.data import images
-from fit_jax.data.cells.base import MISSING, Column
+from fit_jax.data.cells.base import Column
+from fit_jax.data.cells.paths import filled
+from fit_jax.data.media import in_row
 
 SIDE = 64  # the longer side of an input that is one column of images
 _THUMBNAIL_SIDE = 16
@@ -17,42 +20,16 @@ _SAMPLE = 200
 _DARK = 2**14  # A file of sixteen bits that stays below this uses only a part of them.
 
 
-def filled(cells: pd.Series) -> np.ndarray:
-    return (cells.notna() & ~cells.astype(str).str.strip().str.lower().isin(MISSING)).to_numpy(bool)
-
-
-def holds_paths(cells: pd.Series) -> bool:
-    """Returns whether nearly all of the first cells that are not empty are paths to images."""
-    if cells.dtype.kind != "O":
-        return False
-    sample = cells.iloc[: 10 * _SAMPLE].dropna()
-    sample = (sample if len(sample) else cells.dropna())[:_SAMPLE]
-    paths = [isinstance(cell, images.ArchivedFile) or images.is_image(str(cell).strip()) for cell in sample]
-    return any(paths) and sum(paths) >= 0.9 * filled(sample).sum()
-
-
-def by_contents(table: pd.DataFrame) -> pd.DataFrame:
-    """Returns the table with each path of an image replaced by a digest of its file."""
-
-    def digest(path: object) -> str:
-        try:
-            with images.open_file(path) as file:
-                return hashlib.file_digest(file, "sha1").hexdigest()  # type: ignore[arg-type]
-        except (OSError, ValueError):
-            return str(path)  # Reading the image names the fault.
-
-    table = table.copy(deep=False)
-    for place, dtype in enumerate(table.dtypes):
-        if dtype.kind == "O" and holds_paths(table.iloc[:, place]):
-            table.isetitem(place, table.iloc[:, place].astype(object).map(digest, na_action="ignore"))
-    return table
+def _opened(row: object, path: object) -> Image.Image:
+    with in_row(row):
+        return images.opened(path)
 
 
 def usual_form(cells: pd.Series, side: int) -> tuple[list[int], int]:
     """Returns the `usual_shape` of some of the images, and 16 if any is deep or else 8."""
     sample = cells[filled(cells)].iloc[:: len(cells) // _SAMPLE + 1]
     deep = set()
-    opened = (deep.add(images.is_deep(image)) or image for image in map(images.opened, sample))  # type: ignore[func-returns-value]
+    opened = (deep.add(images.is_deep(image)) or image for image in starmap(_opened, sample.items()))  # type: ignore[func-returns-value]
     return images.usual_shape(opened, side), 16 if True in deep else 8
 
 
@@ -63,8 +40,8 @@ def pixels(cells: pd.Series, shape: Sequence[int], bits: int) -> np.ndarray:
     """
     known, brightest, shallow = filled(cells), {}, bits == 8
     values = np.zeros((len(cells), *shape), np.uint8 if bits == 8 and known.all() else np.float32)
-    for row, path in zip(np.flatnonzero(known), cells[known], strict=True):
-        if images.is_deep(image := images.opened(path)):
+    for row, (name, path) in zip(np.flatnonzero(known), cells[known].items(), strict=True):
+        if images.is_deep(image := _opened(name, path)):
             brightest[path] = np.percentile(np.asarray(image), 99.5)  # A few hot pixels do not count.
             values[row] = images.stretched(images.eight_bits(image) if bits == 8 else image, shape)
         else:

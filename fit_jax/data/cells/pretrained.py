@@ -1,86 +1,94 @@
-"""Columns of free text, through a pretrained encoder."""
+"""Columns of images, sounds or texts, through a pretrained encoder.
 
-import functools
-import warnings
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Self
+Its weights are not saved with a model, but found again by its name and revision.
+"""
 
-import jax
+from dataclasses import dataclass, field
+from typing import ClassVar, Self
+
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from fit_jax.data.cells.base import distinct_texts
+from fit_jax.data.cells.base import Column, distinct_texts
+from fit_jax.data.cells.paths import filled
 from fit_jax.data.cells.text import Text
-from fit_jax.frames import Frames, pooled
-from sweep_jax.blocks import by_blocks
-from sweep_jax.inference import Compiled
-
-if TYPE_CHECKING:
-    from fit_jax.nn.bert import Pretrained
-
-_STEPS = (8, 16, 32, 48, 64, 96, 128, 192, 256)  # the lengths that texts are padded to, and compiled for
-_BLOCK_TOKENS = 1024
-_KEPT = 50_000  # embeddings, so that the folds of a cross-validation share them
-_embeddings: dict[tuple[str, str], np.ndarray] = {}
+from fit_jax.data.encoders.encoder import PretrainedEncoder
 
 
-@functools.lru_cache(maxsize=2)
-def _found(name: str) -> "Pretrained":
-    from fit_jax.nn.bert import Pretrained
+@dataclass(frozen=True)
+class Embedded(Column):
+    """An encoder's vector for each cell, whose entries the table standardises as it does other numbers.
 
-    return Pretrained.load(name)
+    Attributes:
+        encoder: Its name on the Hugging Face Hub, or its folder.
+        revision: Its commit on the Hub. A folder has none.
+        checksum: That of its files.
+        width: The length of a vector.
+    """
+
+    encoder: str
+    revision: str
+    checksum: str
+    width: int
+
+    measured = True
+    reads: ClassVar[str]
+
+    @classmethod
+    def fit(cls, cells: pd.Series, option: str) -> Self:
+        found = PretrainedEncoder.find(cls.reads, option)
+        return cls(
+            found.files.name, found.files.revision, found.checksum, found.embed(cells.iloc[:1]).shape[1]
+        )
+
+    def encode(self, cells: pd.Series) -> np.ndarray:
+        vectors = np.full((len(cells), self.width), np.nan, np.float32)
+        if (known := filled(cells)).any():
+            found = PretrainedEncoder.again(self.reads, self.encoder, self.revision, self.checksum)
+            vectors[known] = found.embed(cells[known])
+        return vectors
 
 
-def embedded(bert: "Pretrained", texts: list[str]) -> np.ndarray:
-    """Returns the mean of the last layer over each text's tokens, at length 1, as sentence encoders do."""
-    from fit_jax.nn.bert import encode
+class EmbeddedImage(Embedded):
+    reads = "image"
 
-    most = min(_STEPS[-1], bert.sizes.max_position_embeddings)
-    (tokens, lengths), _ = bert.tokenise(texts, most)
-    if cut := np.sum(lengths == most):
-        warnings.warn(f"{cut:,} texts were cut to their first {most} tokens.", stacklevel=2)
-    run = Compiled((embedded, bert.sizes), lambda *arguments: pooled(encode(bert.sizes, *arguments)))
-    weights = jax.device_put(bert.weights)
-    means = np.zeros((len(texts), bert.sizes.hidden_size), np.float32)
-    padded = np.minimum(np.array(_STEPS)[np.searchsorted(_STEPS, lengths)], most)
 
-    def block(steps: int, rows: np.ndarray) -> jax.Array:
-        return run(weights, Frames(tokens[rows, :steps], lengths[rows]))
+class EmbeddedSound(Embedded):
+    reads = "audio"
 
-    for steps in np.unique(padded).tolist():
-        rows = np.flatnonzero(padded == steps)
-        means[rows] = by_blocks(functools.partial(block, steps), rows, _BLOCK_TOKENS // steps)
-    return means / np.linalg.norm(means, axis=1, keepdims=True)
+
+class _EmbeddedSentence(Embedded):
+    reads = "text"
 
 
 @dataclass(frozen=True)
 class EmbeddedText(Text):
-    """TF-IDF, and beside it a frozen BERT's embedding, whose weights are not saved but found again by name.
+    """TF-IDF, and beside it an encoder's vector at length 1. The other fields are those of `Embedded`.
 
     Attributes:
-        encoder: Its name on the Hugging Face Hub, or its folder.
-        digest: The SHA-256 of its weights.
+        by_flax: Whether the vector is the mean of our own BERT's last layer, as in a file of format 2.
     """
 
     encoder: str
-    digest: str
+    revision: str
+    checksum: str
+    width: int
+    by_flax: bool = field(default=False, kw_only=True)
 
     @classmethod
     def fit(cls, cells: pd.Series, option: str) -> Self:
-        digest, words = _found(option).digest, Text.fit(cells, "")
-        return cls(words.terms, words.weights, option, digest)
+        own, words = _EmbeddedSentence.fit(distinct_texts(cells)[1], option), Text.fit(cells, "")
+        return cls(words.terms, words.weights, own.encoder, own.revision, own.checksum, own.width)
 
     def encode(self, cells: pd.Series) -> sparse.csr_array:
-        if (bert := _found(self.encoder)).digest != self.digest:
-            raise ValueError(f"was fitted with other weights than '{self.encoder}' has now. Restore those.")
         places, texts = distinct_texts(cells)
-        keys = [(self.digest, text) for text in texts]
-        known = {key: row for key in keys if (row := _embeddings.get(key)) is not None}
-        if new := [key for key in keys if key not in known]:
-            known.update(zip(new, embedded(bert, [text for _, text in new]), strict=True))
-        if len(_embeddings) + len(new) > _KEPT:
-            _embeddings.clear()
-        _embeddings.update(known)
-        rows = np.array([*(known[key] for key in keys), np.zeros(bert.sizes.hidden_size, np.float32)])
-        return sparse.hstack([super().encode(cells), sparse.csr_array(rows[places])], format="csr")
+        if self.by_flax:
+            from fit_jax.data.encoders.bert import mean_states  # Flax is slow to import.
+
+            vectors = mean_states(self.encoder, self.checksum, texts.tolist())
+        else:
+            vectors = _EmbeddedSentence(self.encoder, self.revision, self.checksum, self.width).encode(texts)
+        vectors = np.pad(np.nan_to_num(vectors), ((0, 1), (0, 0)))  # An empty cell takes the last row.
+        vectors /= np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-12)
+        return sparse.hstack([super().encode(cells), sparse.csr_array(vectors[places])], format="csr")

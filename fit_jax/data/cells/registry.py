@@ -8,10 +8,11 @@ import pandas as pd
 
 from fit_jax.data.cells.base import Column
 from fit_jax.data.cells.category import Category
+from fit_jax.data.cells.clips import Spectrum
 from fit_jax.data.cells.dates import Date
 from fit_jax.data.cells.numbers import Boolean, Number
 from fit_jax.data.cells.pictures import Thumbnail
-from fit_jax.data.cells.pretrained import EmbeddedText
+from fit_jax.data.cells.pretrained import EmbeddedImage, EmbeddedSound, EmbeddedText
 from fit_jax.data.cells.text import Text
 
 # A name with a colon is that of the kind when an option follows, as in `date:%d/%m/%Y`.
@@ -25,8 +26,14 @@ COLUMNS: dict[str, type[Column]] = {
     "text": Text,
     "text:": EmbeddedText,
     "image": Thumbnail,
+    "image:": EmbeddedImage,
+    "audio": Spectrum,
+    "audio:": EmbeddedSound,
 }
-CHOICES = "number, number:MARK, boolean, category, date, date:FORMAT, text, text:ENCODER, image and id"
+CHOICES = (
+    "number, number:MARK, boolean, category, date, date:FORMAT, text, text:ENCODER, image, image:ENCODER, "
+    "audio, audio:ENCODER and id"
+)
 UNUSED = "id", "empty"  # The second is what a column is called that training had no cell of.
 
 

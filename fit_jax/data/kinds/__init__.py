@@ -13,6 +13,7 @@ from fit_jax.data.cells.inference import typed
 from fit_jax.data.cells.registry import CHOICES, is_column_kind
 from fit_jax.data.faults import Faults
 from fit_jax.data.forms import is_numeric
+from fit_jax.data.kinds.audio import Audio
 from fit_jax.data.kinds.base import Encoding, has_gaps
 from fit_jax.data.kinds.counts import Counts
 from fit_jax.data.kinds.embedding import Embedding
@@ -27,6 +28,7 @@ KINDS: dict[str, type[Encoding]] = {
     "vector": Vector,
     "sequence": PaddedSequence,
     "image": Image,
+    "audio": Audio,
     "table": MixedColumns,
     "counts": Counts,
     "embedding": Embedding,
@@ -64,7 +66,8 @@ def with_kinds(
     """Returns an input's values, its kind, and the kinds of those of its columns that are not plain numbers.
 
     Rows of plain numbers without an empty cell are a `vector`, and other columns are a `table`. Unless it is
-    declared, an N×A×B array is of the kind `kind_of_3d`.
+    declared, an N×A×B array is of the kind `kind_of_3d`. A method that takes it for an `image` reads no
+    sequences, so it gets a column of sounds as a `table`.
     """
     kind, columns = declared.get(name), declared_columns(name, values, declared)
     if kind in KINDS and kind != "table" and not columns:
@@ -73,8 +76,9 @@ def with_kinds(
         return values, kind or "sequence", {}
     if isinstance(values, pd.DataFrame):
         values, columns = typed(values, columns)
-    if list(columns.values()) == ["image"] and values.shape[1] == 1 and kind != "table":
-        return values, "image", {}
+    own = next(iter(columns.values())) if len(columns) == values.shape[-1] == 1 and kind != "table" else ""
+    if own == "image" or (own == "audio" and kind_of_3d != "image"):
+        return values, own, {}
     if columns or kind:
         return values, "table", columns
     if values.ndim > 2:

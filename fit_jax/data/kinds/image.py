@@ -8,7 +8,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import pandas as pd
 
-from fit_jax.data.cells.pictures import SIDE, filled, pixels, usual_form
+from fit_jax.data.cells.paths import filled
+from fit_jax.data.cells.pictures import SIDE, pixels, usual_form
 from fit_jax.data.kinds.base import Encoding
 from fit_jax.data.scales import unit_range
 from sweep_jax.blocks import blocks, mapped
