@@ -90,7 +90,9 @@ def embedded(kind, name, cells):
 @torch.no_grad()
 def own_image_vectors(name, paths):
     """What the model's own classifier, or CLIP's projection, reads."""
-    processor = transformers.AutoImageProcessor.from_pretrained(name, backend="pil")
+    processor = transformers.models.auto.image_processing_auto.AutoImageProcessor.from_pretrained(
+        name, backend="pil"
+    )
     inputs = processor([Image.open(path) for path in paths], return_tensors="pt")
     if "clip" in Path(name).name:
         return transformers.CLIPModel.from_pretrained(name).get_image_features(**inputs).pooler_output

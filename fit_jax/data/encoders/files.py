@@ -7,7 +7,7 @@ import hashlib
 import importlib.util
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from fit_jax.data import media
 
@@ -56,12 +56,12 @@ def _downloaded(name: str, revision: str | None) -> Path:
 
 @functools.cache  # All folds of a cross-validation then get one revision, from one request.
 def _snapshot(name: str, revision: str | None) -> Path:
-    from huggingface_hub import errors, snapshot_download
+    from huggingface_hub import constants, errors, snapshot_download
 
+    patterns: dict[str, Any] = {"allow_patterns": _FILES, "ignore_patterns": _OTHER_FILES}
     try:
-        return Path(
-            snapshot_download(name, revision=revision, allow_patterns=_FILES, ignore_patterns=_OTHER_FILES)
-        )
+        offline = constants.HF_HUB_OFFLINE  # Some versions would still ask the Hub for a commit's files.
+        return Path(snapshot_download(name, revision=revision, local_files_only=offline, **patterns))
     except errors.HFValidationError as error:
         raise ValueError("there is no such folder") from error
     except errors.GatedRepoError as error:
@@ -70,7 +70,7 @@ def _snapshot(name: str, revision: str | None) -> Path:
         raise ValueError(f"the Hub has no revision '{revision}' of it") from error
     except errors.RepositoryNotFoundError as error:
         raise ValueError("there is no such folder, and no public model of that name on the Hub") from error
-    except (errors.LocalEntryNotFoundError, errors.OfflineModeIsEnabled) as error:
+    except errors.LocalEntryNotFoundError as error:
         raise ValueError("the Hub cannot be reached or refuses it, and there is no copy here") from error
 
 

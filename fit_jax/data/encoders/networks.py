@@ -13,6 +13,9 @@ import torch
 import transformers
 from PIL import Image
 
+# By its short name, version 5.15 offers this only beside torchvision, which it does not need.
+from transformers.models.auto.image_processing_auto import AutoImageProcessor
+
 from fit_jax.data import images, sounds
 
 _LOCAL: dict[str, Any] = {"local_files_only": True, "trust_remote_code": False}
@@ -115,7 +118,7 @@ class ImageNetwork(_Batched):
 
     def __init__(self, folder: Path) -> None:
         # Pillow gives the same pixels whether or not torchvision is installed.
-        self._processor = transformers.AutoImageProcessor.from_pretrained(folder, backend="pil", **_LOCAL)
+        self._processor = AutoImageProcessor.from_pretrained(folder, backend="pil", **_LOCAL)
         self._model = _model(folder).to(_device())
         names = [name for name, _ in self._model.named_parameters()]
         self._has_class_token = any(name.endswith(("cls_token", "class_embedding")) for name in names)
