@@ -1,5 +1,6 @@
 """The adapter for what an estimator is given: a dictionary of arrays, or a table with groups of columns."""
 
+from pathlib import PurePath
 from typing import Any
 
 import numpy as np
@@ -44,6 +45,10 @@ def sample_weights(given: Any, rows: int) -> np.ndarray:
     return weights
 
 
+def _is_cell(value: Any) -> bool:
+    return pd.api.types.is_scalar(value) or isinstance(value, PurePath)
+
+
 def _mixed(values: Any) -> pd.DataFrame | pd.Series | None:
     """Returns an array or a list of text, dates or mixed cells as a frame, or with one axis as a Series."""
     if isinstance(values, list | tuple):
@@ -51,7 +56,7 @@ def _mixed(values: Any) -> pd.DataFrame | pd.Series | None:
         values = np.array(values, object) if values and np.size(values[0]) < 2**12 else values
     if not isinstance(values, np.ndarray) or values.dtype.kind not in "OUSTMm" or values.ndim not in (1, 2):
         return None
-    if values.dtype.kind == "O" and not all(map(pd.api.types.is_scalar, values.flat)):
+    if values.dtype.kind == "O" and not all(map(_is_cell, values.flat)):
         return None
     cells = values if values.dtype.kind in "Mm" else values.astype(object)
     found = (pd.Series(cells) if cells.ndim == 1 else pd.DataFrame(cells)).infer_objects()

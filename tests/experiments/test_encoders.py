@@ -280,6 +280,10 @@ def test_no_code_of_a_model_is_run(tiny, tiny_bert, table):
         with pytest.raises(ValueError, match="code"):
             embedded(kind, folder, table.photo)
     assert not Path("ran").exists()
+    config = json.loads((tiny / "vit/config.json").read_text()) | {"attn_implementation": "maker/kernel"}
+    (image / "config.json").write_text(json.dumps(config))
+    with pytest.raises(ValueError, match="the kernel maker/kernel"):
+        embedded("image", image, table.photo)
 
 
 def test_a_bad_image_is_refused_with_its_row(tiny, table):
@@ -359,6 +363,7 @@ def test_the_commands_embed_a_table_s_files_and_a_folder(tiny, table, shell):
     written = pd.read_csv("out.csv")
     assert len(written) == 40 and (written.prediction == written.id.str[0].astype(int)).all()
     Path("clips", "table.csv").unlink()
+    assert "hold some images" not in Path("run/report.html").read_text()
     shell(f"nested-vae {quick} --data=clips --kind=audio:{tiny / 'whisper'} --methods=pca --workdir=codes")
     assert shell.means("codes")["pca", "group_f1"] == 1
     assert (

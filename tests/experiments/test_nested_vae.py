@@ -162,6 +162,7 @@ def test_a_run_on_faces(shell, faces):
     assert shell(command).results()["pca", 0, "white=1", "adjusted_parity_female"] == 1
     assert {"race_mix", "reconstruction"} <= figures()
     assert "non-commercial" in shell.out
+    assert "hold some images of the data" in Path("run/report.html").read_text("utf-8")
     assert shell.has_the_released_metrics("utkface")
 
 

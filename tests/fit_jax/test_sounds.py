@@ -70,6 +70,11 @@ def test_sounds_are_inferred_learned_and_saved(clips):
     assert model.predict(pd.DataFrame({"clip": ["long.wav"]})) == [1]
 
 
+def test_a_list_of_path_objects_is_a_column(clips):
+    model = MRLNSClassifier("linear").fit({"clip": list(map(Path, clips["clip"]))}, Y)
+    assert model.score({"clip": clips["clip"]}, Y) == 1
+
+
 def test_beside_other_columns_and_for_nested_vae_a_sound_is_its_spectrum(clips):
     table = clips.assign(size=np.random.default_rng(0).normal(size=40))
     table.loc[0, "clip"] = None

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
@@ -24,6 +25,7 @@ _MAX_ASPECT = 200  # A processor scales the shorter side up, so a thinner image 
 _LEAST_SECONDS, _WINDOW_SECONDS = 0.1, 30
 _BATCH_CELLS = 2**21  # of the inputs that pass through a network together
 _TEXT_MODULES = {"Transformer", "StaticEmbedding", "Pooling", "Dense", "LayerNorm", "Normalize"}
+_HUB_KERNEL = re.compile(r'_implementation\w*": (?:{[^}]*)?"([^"]*/[^"]*)"')
 
 Inputs = dict[str, torch.Tensor]
 
@@ -48,6 +50,7 @@ class FrozenNetwork(ABC):
 
 def loaded(kind: str, folder: Path) -> FrozenNetwork:
     """Returns the network for `image`, `audio` or `text`, once it has embedded an example."""
+    _refuse_own_code(folder)
     with _quiet():
         network = _NETWORKS[kind](folder)
         first, second = (network.embedded([network.example()]) for _ in range(2))
@@ -207,7 +210,6 @@ class TextNetwork(FrozenNetwork):
     def __init__(self, folder: Path) -> None:
         from sentence_transformers import SentenceTransformer
 
-        _refuse_own_code(folder)
         self._model = SentenceTransformer(
             str(folder), device=str(_device()), model_kwargs=dict(_WEIGHTS), **_LOCAL
         )
@@ -238,7 +240,14 @@ class TextNetwork(FrozenNetwork):
 
 
 def _refuse_own_code(folder: Path) -> None:
-    """`sentence-transformers` imports the classes that these files name. Before 6.0 it trusts a folder."""
+    """Refuses what some versions of the libraries would run even without `trust_remote_code`.
+
+    `transformers` downloads a kernel that a configuration names, and `sentence-transformers` imports the
+    classes that a folder lists.
+    """
+    for file in (*folder.glob("*config.json"), *folder.glob("[0-9]*/*config.json")):
+        if kernel := _HUB_KERNEL.search(json.dumps(json.loads(file.read_bytes()))):
+            raise ValueError(f"it needs the kernel {kernel[1]}, and no code of a model is run")
     listed = folder / "modules.json"
     for module in json.loads(listed.read_bytes()) if listed.exists() else ():
         package, *_, name = module["type"].split(".")
