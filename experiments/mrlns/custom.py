@@ -131,11 +131,11 @@ class Custom(ModalityStudy):
         asked_for = case.method in self.options.methods
         return scores | self.audited(fitted, data, data.split.test) if asked_for else scores
 
-    def audit(self) -> dict[str, verdicts.Audit | str]:
+    def audit(self) -> verdicts.Audit | str:
         """A split of the user's own is kept, since its test rows may differ in kind."""
         (train, valid, test), data = self._first.split, self._first
         rows = (np.union1d(train, valid), test) if self._has_split else (np.arange(len(data)),)
-        return {"all": verdicts.audited(data, not self.criterion[1], *rows, costs=self.costs)}
+        return verdicts.audited(data, not self.criterion[1], *rows, costs=self.costs)
 
     def examine(self, results: pd.DataFrame, finished: Mapping[str, Sequence[Trained]]) -> list[str]:
         """The score on the latest rows comes first if it is clearly worse."""

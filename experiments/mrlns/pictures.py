@@ -51,11 +51,11 @@ def choice(audit: Audit | str, metric: Metric) -> Iterator[Picture]:
         yield Picture("choice", caption, plot_choice(sets))
 
 
-def audit(found: Audit | str, where: str = "") -> Iterator[Picture]:
+def audit(found: Audit | str) -> Iterator[Picture]:
     """Yields the picture of an audit, unless there is only the reason why it failed."""
     if isinstance(found, Audit):
         caption = (
-            f"The audit of the modalities{where}, on held-out rows and with 95% intervals. The gain is the "
+            "The audit of the modalities, on held-out rows and with 95% intervals. The gain is the "
             "share of a constant prediction's loss that a model removes. A necessary modality holds "
             "something that the others lack, and a sufficient one does about as well alone as all together."
         )

@@ -163,11 +163,11 @@ class Sentiment(ModalityStudy):
     def scores(self, outputs: np.ndarray, labels: np.ndarray, target: Target) -> dict[str, float]:
         return self._corpus.metrics(target.decode(outputs), labels)
 
-    def audit(self) -> dict[str, verdicts.Audit | str]:
+    def audit(self) -> verdicts.Audit | str:
         if self.bert and not self.bert.layers:
-            return {"all": "It needs text vectors, and when all of BERT is tuned there are only tokens."}
+            return "It needs text vectors, and when all of BERT is tuned there are only tokens."
         _, valid, test = self._data.split
-        return {"all": verdicts.audited(self._data, False, np.union1d(valid, test), costs=self.costs)}
+        return verdicts.audited(self._data, False, np.union1d(valid, test), costs=self.costs)
 
 
 def predict(options: SentimentOptions, fitted: Fitted) -> pd.DataFrame:

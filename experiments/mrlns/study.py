@@ -48,9 +48,9 @@ class ModalityStudy(Study):
     def scores(self, outputs: np.ndarray, labels: np.ndarray, target: Target) -> dict[str, float]:
         """Returns the metrics of a model's outputs, against values or class numbers."""
 
-    @abstractmethod
-    def audit(self) -> dict[str, Audit | str]:
-        """Returns what `verdicts.audited` gives, by setting."""
+    def audit(self) -> Audit | str:
+        """Returns what `verdicts.audited` gives."""
+        return "The causes in this data are known."
 
     @functools.cached_property
     def costs(self) -> dict[str, float]:
@@ -61,13 +61,11 @@ class ModalityStudy(Study):
         return super().cases(method)
 
     @functools.cached_property
-    def audits(self) -> dict[str, Audit | str]:
-        """The run folder keeps them, since they take a fit of their own. Other costs take another."""
+    def stored_audit(self) -> Audit | str:
+        """The run folder keeps it, since it takes a fit of its own. Other costs take another."""
         if self.record.get("costs") != self.costs:
-            self.record.update(
-                audits={k: verdicts.stored(v) for k, v in self.audit().items()}, costs=self.costs
-            )
-        return {setting: verdicts.restored(audit) for setting, audit in self.record["audits"].items()}
+            self.record.update(audit=verdicts.stored(self.audit()), costs=self.costs)
+        return verdicts.restored(self.record["audit"])
 
     def problem(self, case: Case, data: Dataset) -> Problem:
         return Problem(self.target, tuple(self.names), bert=self.bert)
@@ -119,9 +117,9 @@ class ModalityStudy(Study):
         if "constant" in self._estimates:  # Chance is what that control scores, so that it has one value.
             for name, score in self._estimates["constant"].by_seed.mean().dropna().items():
                 self._titles[name] = self._titles[name]._replace(chance=score)
-        advice = verdicts.advice(self.audits["all"])
+        advice = verdicts.advice(self.stored_audit)
         if not asked_for:
-            return advice + self.findings()
+            return [*advice, verdicts.finding(self.stored_audit)]
         asked_for.sort(key=lambda each: self.is_control(each[0].method))
         self._leader, name = asked_for[0], self.criterion[0]
         leader = self._leader[0]
@@ -138,29 +136,21 @@ class ModalityStudy(Study):
             *advice,
             f"{subject} has {intervals.score(self._estimates[leader.method], name, self._titles[name])}.",
             *intervals.comparison(self._estimates, leader.method, *self.criterion, self._unit),
-            *self.findings(),
+            verdicts.finding(self.stored_audit),
         ]
-
-    def findings(self) -> list[str]:
-        """Returns the audit's verdicts as a sentence, or one for each setting if they differ."""
-        found = {setting: verdicts.finding(each) for setting, each in self.audits.items()}
-        distinct = list(dict.fromkeys(found.values()))
-        return (
-            distinct if len(distinct) == 1 else [f"At {setting}: {text}" for setting, text in found.items()]
-        )
 
     def own_tables(self, results: pd.DataFrame) -> list[ReportTable]:
         name = self.criterion[0]
         found = intervals.tables(self._estimates, self._leader[0].method, self._unit) if self._leader else []
-        found += verdicts.tables(self.audits)
+        found += verdicts.tables(self.stored_audit)
         return found + audit.tables(results, self.names, name, self.metric_titles()[name].title)
 
     def pictures(self, first: Sequence[Trained], results: pd.DataFrame) -> Iterator[Picture]:
         name = self.criterion[0]
-        yield from pictures.choice(self.audits["all"], self._titles[name])
+        yield from pictures.choice(self.stored_audit, self._titles[name])
         if self._estimates:
             yield pictures.comparison(self._estimates, name, self._titles[name])
-        yield from pictures.audit(self.audits["all"])
+        yield from pictures.audit(self.stored_audit)
         if self._leader:
             leader, runs = self._leader
             if (table := audit.mean_ablations(leader.rows(self, results), self.names, name)) is not None:

@@ -13,7 +13,6 @@ from experiments.harness.plots import against_folds
 from experiments.harness.record import Record
 from experiments.harness.settings import Settings
 from experiments.harness.study import Case, Picture, Trained, setting_name
-from experiments.mrlns import pictures, verdicts
 from experiments.mrlns.published import FIGURES, METRICS
 from experiments.mrlns.study import ModalityStudy
 from fit_jax.data.dataset import Dataset, Input
@@ -104,11 +103,6 @@ class Synthetic(ModalityStudy):
     def scores(self, outputs: np.ndarray, labels: np.ndarray, target: Target) -> dict[str, float]:
         return {"accuracy": float(target.right(outputs, labels).mean())}
 
-    def audit(self) -> dict[str, verdicts.Audit | str]:
-        first = (case for case in self.cases("") if case.seed == 0)
-        rows = {setting_name(case.fold): self.data(case).split.train for case in first}
-        return {setting: verdicts.audited(self._data, True, train) for setting, train in rows.items()}
-
     def metric_titles(self) -> dict[str, Metric]:
         held = {
             f"dcor_{variable}_{name}": metric._replace(title=f"{metric.title} in code {name}")
@@ -125,7 +119,7 @@ class Synthetic(ModalityStudy):
         """Sets the fullest of the paper's methods against the plainest, where the test is hardest."""
         self.notes += standings(self, results)
         if not (order := self._in_the_papers_order(results)):
-            return self.findings()
+            return []
         hardest = self._at_the_strongest(results)
 
         def held(each: Candidate, variable: str) -> str:
@@ -142,7 +136,7 @@ class Synthetic(ModalityStudy):
                 f"Under {order[0].label}, the plainest method here, those are {held(order[0], 'sn')} and "
                 f"{held(order[0], 'sc')}."
             )
-        return [*sentences, verdicts.finding(self.audits[self._strongest])]
+        return sentences
 
     def pictures(self, first: Sequence[Trained], results: pd.DataFrame) -> Iterator[Picture]:
         order, hardest = self._in_the_papers_order(results), self._at_the_strongest(results)
@@ -172,7 +166,6 @@ class Synthetic(ModalityStudy):
         figure.legend(*axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=4)
         caption = "How much of each variable the codes hold: the mean and the standard deviation over seeds."
         yield Picture("distance_correlation", caption, figure)
-        yield from pictures.audit(self.audits[self._strongest], f" at {self._strongest}")
 
     @property
     def _strongest(self) -> str:

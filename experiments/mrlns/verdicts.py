@@ -9,7 +9,6 @@ import pandas as pd
 
 from experiments.harness.errors import UserError, as_user_error
 from experiments.harness.study import ReportTable
-from experiments.harness.summary import frame
 from fit_jax.data.dataset import Dataset
 from fit_jax.metric import interval_text, rounded
 from mrlns_jax import MRLNSClassifier, MRLNSRegressor
@@ -132,29 +131,24 @@ def finding(audit: Audit | str) -> str:
     return f"By the audit of the modalities, {'; '.join(parts)}."
 
 
-def tables(audits: Mapping[str, Audit | str]) -> list[ReportTable]:
-    """Returns a table of the sets and one of the verdicts, from the audits by their setting."""
-    done = {setting: audit for setting, audit in audits.items() if isinstance(audit, Audit)}
-    sets = [
-        {"setting": setting} | _set_cells(row)
-        for setting, audit in done.items()
-        for _, row in audit.sets.iterrows()
-        if advice(audit)
-    ]
+def tables(audit: Audit | str) -> list[ReportTable]:
+    """Returns a table of the sets and one of the verdicts."""
+    if isinstance(audit, str):
+        return []
+    sets = [_set_cells(row) for _, row in audit.sets.iterrows() if advice(audit)]
     verdicts = [
-        {"setting": setting, "modality": str(name), "rows": f"{row.rows:,}"}
+        {"modality": str(name), "rows": f"{row.rows:,}"}
         | {
             key: interval_text(*row[[key, f"{key}_low", f"{key}_high"]])
             for key in ("necessity", "sufficiency")
         }
         | {"gain of all": rounded(row.gain, 1), "PNS": rounded(row.pns, 1), "verdict": row.verdict}
-        for setting, audit in done.items()
         for name, row in audit.verdicts.iterrows()
     ]
     found = [
-        ReportTable("Which set to keep", frame(sets), _SETS),
+        ReportTable("Which set to keep", pd.DataFrame(sets), _SETS),
         ReportTable(
-            "Audit: which modalities are necessary, and which sufficient", frame(verdicts), _VERDICTS
+            "Audit: which modalities are necessary, and which sufficient", pd.DataFrame(verdicts), _VERDICTS
         ),
     ]
     return [table for table in found if not table.cells.empty]

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from sklearn.linear_model import RidgeCV
+import sklearn
 
 from fit_jax.frames import Frames
 
@@ -47,7 +47,7 @@ class StandIns:
         self._axes = [axes for _, _, axes in found]
         self._scales = [np.linalg.norm(sizes) / np.sqrt(len(places)) or 1.0 for _, sizes, _ in found]
         self._scores = [self._scored(m, x) for m, x in enumerate(summaries)]
-        self._fitted: dict[bytes, RidgeCV] = {}
+        self._fitted: dict[bytes, Any] = {}
 
     def _scored(self, m: int, summary: np.ndarray) -> np.ndarray:
         return (summary - self._means[m]) @ self._axes[m].T / self._scales[m]
@@ -60,7 +60,7 @@ class StandIns:
         if len(known) and len(removed) and len(self._scores[0]) > 2:
             if (key := kept.tobytes()) not in self._fitted:
                 x, y = (np.hstack([self._scores[m] for m in each]) for each in (known, removed))
-                self._fitted[key] = RidgeCV(_PENALTIES, alpha_per_target=True).fit(x, y)
+                self._fitted[key] = sklearn.linear_model.RidgeCV(_PENALTIES, alpha_per_target=True).fit(x, y)
             x = np.hstack([self._scored(m, _summary(inputs[m])) for m in known])
             scores = self._fitted[key].predict(x).reshape(scores.shape)
         for m, own in zip(removed, np.split(scores, ends[1:], axis=1), strict=False):
