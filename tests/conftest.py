@@ -7,6 +7,7 @@ import jax
 import numpy as np
 import pytest
 
+os.environ.setdefault("OMP_NUM_THREADS", "1")  # for the workers, which already take a core each
 jax.config.update("jax_num_cpu_devices", 2)
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=25, database=None

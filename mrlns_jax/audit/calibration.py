@@ -3,6 +3,8 @@
 import numpy as np
 from scipy import optimize, special
 
+from fit_jax.threads import one_blas_thread
+
 
 class Calibration:
     """A map with very few parameters from N×K probabilities, or N×1 values, to ones that fit the labels.
@@ -40,7 +42,8 @@ class Calibration:
         as_given = np.r_[self._scales[0], 0, self._centres[0, 0]]
         start = min(as_given, np.r_[0, 0, np.log(prior)], key=lambda w: loss(w)[0])
         bounds = [(0, None)] * 2 + [(None, None)] * len(prior)
-        self._weights = optimize.minimize(loss, start, jac=True, bounds=bounds, tol=1e-6).x
+        with one_blas_thread():
+            self._weights = optimize.minimize(loss, start, jac=True, bounds=bounds, tol=1e-6).x
 
     def _features(self, outputs: np.ndarray) -> np.ndarray:
         own = outputs[:, self._classes].astype(float)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from fit_jax.threads import one_blas_thread
 from mrlns_jax.controls.base import tuning_splits
 from mrlns_jax.experts.table import Rows
 from mrlns_jax.plus.fusion import losses
@@ -28,7 +29,7 @@ def regressions(train: Rows, m: int, penalties: np.ndarray) -> Iterator[np.ndarr
         LogisticRegression(max_iter=200, warm_start=True) if classes > 1 else Ridge(solver="lsqr", tol=1e-6)
     )
     for penalty in penalties:
-        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        with one_blas_thread(), warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
             model.set_params(**{"C": 1 / penalty} if classes > 1 else {"alpha": penalty}).fit(x, y, weights)
         found = np.vstack([np.atleast_2d(model.coef_).T, model.intercept_])
         yield np.hstack([0 * found, found]) if classes == 2 else found

@@ -9,6 +9,7 @@ from collections.abc import Iterable
 import numpy as np
 import scipy
 
+from fit_jax.threads import one_blas_thread
 from mrlns_jax.experts.features import Arrays
 from mrlns_jax.experts.table import baseline
 
@@ -211,6 +212,6 @@ def fit_absence(
         gradient = (design.T @ (weights[:, None] * errors)).ravel() + _ABSENCE_PENALTY * flat
         return weights @ losses(shifted, targets) + _ABSENCE_PENALTY * flat @ flat / 2, gradient
 
-    return scipy.optimize.minimize(objective, np.zeros(shape).ravel(), jac=True, method="L-BFGS-B").x.reshape(
-        shape
-    )
+    with one_blas_thread():
+        found = scipy.optimize.minimize(objective, np.zeros(shape).ravel(), jac=True, method="L-BFGS-B")
+    return found.x.reshape(shape)
