@@ -4,8 +4,12 @@ A third entry of the annotation may give a number's range, such as "[0, 1)".
 """
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, NamedTuple, get_args, get_origin, get_type_hints
+
+import jax
+
+from sweep_jax.config import check_value
 
 _hints: Any = functools.cache(get_type_hints)
 
@@ -26,6 +30,16 @@ def declared(owner: type) -> dict[str, Setting]:
 def with_tuples(values: Mapping[str, Any]) -> dict[str, Any]:
     """Converts the lists among some settings to tuples, as they were before JSON stored them."""
     return {name: tuple(value) if isinstance(value, list) else value for name, value in values.items()}
+
+
+def check_settings(given: Mapping[str, Any], owners: Iterable[type], used: Iterable[str]) -> None:
+    """Refuses a setting that is not `used`, or that is outside its range. A float may be a traced scalar."""
+    known = {name: setting for owner in owners for name, setting in declared(owner).items()}
+    for name, value in given.items():
+        if name not in used:
+            raise ValueError(f"{name} is no setting of this objective, which has {', '.join(sorted(used))}.")
+        if not (isinstance(value, jax.Array) and known[name].kind in (float, float | None)):
+            check_value(name, value, known[name].kind, known[name].bounds)
 
 
 class Configurable:

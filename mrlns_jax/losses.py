@@ -5,7 +5,7 @@ value for the task `regression`, and a logit for `binary`. For `multiclass`, out
 logits, and the targets are class numbers.
 """
 
-from typing import Literal, NamedTuple, get_args
+from typing import Any, Literal, NamedTuple, get_args
 
 import jax
 import jax.numpy as jnp
@@ -38,6 +38,26 @@ def _outputs_and_labels(outputs: ArrayLike, targets: ArrayLike, task: Task) -> t
     if task == "binary":
         return outputs, jnp.where((targets >= 0) & (targets <= 1), targets, jnp.nan)
     return outputs, targets
+
+
+def shares_of(present: ArrayLike | None, weights: ArrayLike | None, shape: tuple[int, ...]) -> Array | None:
+    """Returns how much each of M×B outputs counts, or None if all count alike."""
+    if present is None and weights is None:
+        return None
+    mask = jnp.ones(shape, bool) if present is None else _checked("present", present, shape) > 0
+    return mask * (1.0 if weights is None else _checked("weights", weights, shape[1:]))
+
+
+def _counted(values: Array, shares: Array | None) -> Array:
+    """Puts zeros where the share is zero, so that a NaN there reaches neither a loss nor a gradient."""
+    if shares is None:
+        return values
+    return jnp.where(jnp.expand_dims(shares != 0, range(shares.ndim, values.ndim)), values, 0)
+
+
+def batch_mean(losses: Array, shares: Array | None) -> Array:
+    """Returns the mean over the last axis of the losses times their shares."""
+    return (losses if shares is None else shares * losses).mean(axis=-1)
 
 
 def predicted(outputs: Array, task: Task) -> Array:
@@ -168,16 +188,20 @@ def counterfactual_loss(
     return _closeness(predicted(outputs, task), labels, task, theta, margin)
 
 
-def monotonicity_constraint(prediction: ArrayLike, counterfactual: ArrayLike) -> Array:
+def monotonicity_constraint(
+    prediction: ArrayLike, counterfactual: ArrayLike, *, weights: ArrayLike | None = None
+) -> Array:
     """Computes the monotonicity constraint of equation 8 of the MRLNS paper.
 
         constraint = mean(L_pred) · mean(L_cf)
 
     The batch means are multiplied, not the examples, since the term stands for a product of probabilities.
+    With weights w it is mean(w·L_pred) · mean(w·L_cf) / mean(w), which is proportional to their scale.
 
     Args:
         prediction: The `prediction_loss` of each example. The last axis is the batch.
         counterfactual: The `counterfactual_loss` of each example, in the same shape.
+        weights: How much each example counts, in the same shape. One of weight 0 is ignored, even if NaN.
 
     Returns:
         The constraint, in the shape of the inputs without their last axis.
@@ -189,7 +213,11 @@ def monotonicity_constraint(prediction: ArrayLike, counterfactual: ArrayLike) ->
         4.0
     """
     counterfactual = _checked("counterfactual", counterfactual, jnp.shape(prediction))
-    return jnp.mean(jnp.asarray(prediction), axis=-1) * counterfactual.mean(axis=-1)
+    shares = None if weights is None else _checked("weights", weights, counterfactual.shape)
+    fit, miss = (batch_mean(_counted(x, shares), shares) for x in (jnp.asarray(prediction), counterfactual))
+    if shares is None:
+        return fit * miss
+    return fit * miss / jnp.where(shares.any(axis=-1), shares.mean(axis=-1), 1)
 
 
 def specificity_constraint(
@@ -199,6 +227,8 @@ def specificity_constraint(
     *,
     theta: ArrayLike = 0.01,
     margin: ArrayLike = 4.0,
+    present: ArrayLike | None = None,
+    weights: ArrayLike | None = None,
 ) -> Array:
     """Computes the specificity constraint of equation 9 of the MRLNS paper.
 
@@ -213,6 +243,8 @@ def specificity_constraint(
         task: `regression`, `binary` or `multiclass`. The last adds an axis of K logits to both arrays.
         theta: The constant θ of `inverse_error_loss`, which is used for classification.
         margin: The margin of `margin_error_loss`, which is used for regression.
+        present: M×B, true where a row has a modality. A row counts for [m, n] if it has both.
+        weights: The weight of each of the B rows. They are not normalised.
 
     Returns:
         One value for each modality. With a single modality, the value is zero.
@@ -227,9 +259,12 @@ def specificity_constraint(
     if specific.ndim != 2 + len(_class_axis(specific, task)):
         raise ValueError(f"specific must have shape M×B (×K if multiclass), not {specific.shape}.")
     count = len(specific)
-    others = predicted(_checked("specific_complement", specific_complement, (count, *specific.shape)), task)
-    own = jnp.broadcast_to(predicted(specific, task)[:, None], others.shape)
-    closeness = _closeness(others, own, task, theta, margin).mean(axis=-1)
+    shares = shares_of(present, weights, specific.shape[:2])
+    both = None if shares is None else shares[:, None] * (shares != 0)
+    crossed = _checked("specific_complement", specific_complement, (count, *specific.shape))
+    others = predicted(_counted(crossed, both), task)
+    own = jnp.broadcast_to(predicted(_counted(specific, shares), task)[:, None], others.shape)
+    closeness = batch_mean(_closeness(others, own, task, theta, margin), both)
     return closeness.sum(axis=1, where=~jnp.eye(count, dtype=bool)) / max(count - 1, 1)
 
 
@@ -257,6 +292,8 @@ def mrlns_loss(
     *,
     theta: ArrayLike = 0.01,
     margin: ArrayLike = 4.0,
+    present: ArrayLike | None = None,
+    weights: ArrayLike | None = None,
 ) -> MRLNSLoss:
     """Computes the terms that MRLNS adds to a model's own loss: equation 10 without the task loss.
 
@@ -277,7 +314,10 @@ def mrlns_loss(
         specific_complement: The outputs F_S^m(C_S^n) at index [m, n], of shape M×M×B.
         task: `regression`, `binary` or `multiclass`. The last adds an axis of K logits to the four outputs.
         theta: The constant θ of `inverse_error_loss`, which is used for classification.
-        margin: The margin of `margin_error_loss`, for regression. The default suits labels from −3 to 3.
+        margin: The margin of `margin_error_loss`, for regression. The default is the paper's, for labels from
+            −3 to 3. For others, give two thirds of their range, as `mrlns_objective` does.
+        present: M×B, true where a row has a modality. Other outputs count as a loss of zero, even if NaN.
+        weights: The weight of each of the B rows. They are not normalised, so they should average about 1.
 
     Returns:
         The three terms, each a scalar.
@@ -298,21 +338,25 @@ def mrlns_loss(
         raise ValueError(f"targets must be a vector, not of shape {targets.shape}.")
     count = len(invariant)
     shape = (count, len(targets), *_class_axis(invariant, task))
-    labels = jnp.broadcast_to(targets, shape[:2])
+    shares = shares_of(present, weights, shape[:2])
+    labels = _counted(jnp.broadcast_to(targets, shape[:2]), shares)
     crossed = _checked("specific_complement", specific_complement, (count, *shape))
+    options: dict[str, Any] = {"theta": theta, "margin": margin}
 
     def fit(name: str, outputs: ArrayLike) -> Array:
-        return prediction_loss(_checked(name, outputs, shape), labels, task)
+        return prediction_loss(_counted(_checked(name, outputs, shape), shares), labels, task)
 
     def miss(name: str, outputs: ArrayLike) -> Array:
-        return counterfactual_loss(_checked(name, outputs, shape), labels, task, theta=theta, margin=margin)
+        return counterfactual_loss(_counted(_checked(name, outputs, shape), shares), labels, task, **options)
 
     invariant_fit, specific_fit = fit("invariant", invariant), fit("specific", specific)
     invariant_miss = miss("invariant_complement", invariant_complement)
     specific_miss = miss("specific_complement", jnp.stack([crossed[m, m] for m in range(count)]))
-    specificity = specificity_constraint(specific, crossed, task, theta=theta, margin=margin)
+    specificity = specificity_constraint(specific, crossed, task, present=present, weights=weights, **options)
     return MRLNSLoss(
-        prediction=(invariant_fit + specific_fit).mean(axis=1).sum(),
-        counterfactual=(invariant_miss + specific_miss).mean(axis=1).sum(),
-        constraint=jnp.sum(monotonicity_constraint(invariant_fit, invariant_miss) + specificity),
+        prediction=batch_mean(invariant_fit + specific_fit, shares).sum(),
+        counterfactual=batch_mean(invariant_miss + specific_miss, shares).sum(),
+        constraint=jnp.sum(
+            monotonicity_constraint(invariant_fit, invariant_miss, weights=shares) + specificity
+        ),
     )

@@ -1,6 +1,5 @@
 """The paper's simple backbone: one shared encoder, a private one per modality, and MLP heads."""
 
-import inspect
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any
 
@@ -10,6 +9,7 @@ from jax import Array
 
 from fit_jax.frames import Modality, pooled
 from fit_jax.nn.layers import MLP
+from fit_jax.nn.passes import in_mode
 from mrlns_jax.backbones.base import Backbone, Codes, OnePerModality
 
 
@@ -42,6 +42,5 @@ class Encoded(MLPBackbone):
         features = list(inputs)
         for m, encoder in enumerate(self._encoders):
             if encoder is not None:
-                flags = {"training", "train"} & set(inspect.signature(encoder.__call__).parameters)  # type: ignore[operator]
-                features[m] = encoder.copy(name=f"encoder_{m}")(inputs[m], **dict.fromkeys(flags, training))
+                features[m] = in_mode(encoder.copy(name=f"encoder_{m}"), inputs[m], training)
         return super().extract(features, training)

@@ -5,63 +5,22 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any
 
-import flax.linen as nn
-import jax
-import jax.numpy as jnp
 import numpy as np
-import optax
-from jax.flatten_util import ravel_pytree
 
 from fit_jax.model import BatchSize, Epochs, LearningRate, WeightDecay
-from fit_jax.nn.functions import cosine_decay
-from fit_jax.nn.kernels import random_bytes
 from mrlns_jax.experts.base import Expert, ExpertOutputs
 from mrlns_jax.experts.features import Arrays
 from mrlns_jax.experts.table import Rows, baseline
-from mrlns_jax.losses import Task, prediction_loss
-from mrlns_jax.plus.losses import mrlns_plus_loss
+from mrlns_jax.plus.network import FoldModel, FoldNetwork
+from mrlns_jax.training.model import averaged
 from sweep_jax import Method, Result, Run
-from sweep_jax.runs import Batches, Tree
+from sweep_jax.runs import Batches
 
 _EPOCH_STEPS = 100
 _PASSES = 26  # over the rows, unless a fold's held-out loss stops improving first
 _LEAST_EPOCHS, _PATIENCE, _VALID_ROWS = 15, 3, 2048
-_HIDING = 0.15  # The chance that a modality is hidden from the joint head.
-_AVERAGED_STEPS = 100
 _BINS, _ROWS_PER_BIN, _ALL_BINS = 32, 100, 384  # the most for a number, and for all numbers together
 _BIN_GAIN = 3.0
-
-
-class FoldNetwork(nn.Module):
-    """Gives the joint head's B×K outputs, and the own heads' M×B×K. `seen` is B×M."""
-
-    code: int
-    width: int
-    outputs: int
-
-    @nn.compact
-    def __call__(self, xs: list[jax.Array], seen: jax.Array) -> tuple[jax.Array, jax.Array]:
-        def dense(name: str, x: jax.Array, size: int) -> jax.Array:
-            """A stack of inputs gets a stack of layers in one product, which compiles sooner."""
-            kernel = self.param(f"{name}_kernel", _uniform, (*x.shape[:-2], x.shape[-1], size))
-            bias = self.param(f"{name}_bias", nn.initializers.zeros, (*x.shape[:-2], 1, size))
-            return x @ kernel + bias
-
-        codes = nn.gelu(jnp.stack([dense(f"encoder_{m}", x, self.code) for m, x in enumerate(xs)]))
-        shares = seen.T / jnp.sqrt(jnp.maximum(seen.sum(axis=1), 1))
-        mixed = jnp.sum(dense("mixers", codes, self.width) * shares[..., None], axis=0)
-        hidden = nn.gelu(dense("hidden", nn.gelu(mixed), self.width))
-        return dense("joint", hidden, self.outputs), dense("heads", codes, self.outputs)
-
-
-def _uniform(key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
-    """Draws as one vector, because the generator compiles slowly for more axes."""
-    return (2 * jax.random.uniform(key, (math.prod(shape),)) - 1).reshape(shape) * math.sqrt(3 / shape[-2])
-
-
-def _coarse_uniform(key: jax.Array, rows: int, columns: int) -> jax.Array:
-    """Numbers in [0, 1) on a grid of 256. Four come from each random word, the dearest part of a step."""
-    return random_bytes(key, (rows, columns)) / 256
 
 
 def _knots(train: Rows) -> Arrays:
@@ -105,65 +64,19 @@ def embedded(model: Arrays, xs: list[np.ndarray]) -> list[np.ndarray]:
     return found
 
 
-def _averaged(params: Tree, state: Tree) -> Tree:
-    """Cuts the running average into the weights' shapes. It is one vector, which compiles sooner."""
-    leaves, structure = jax.tree.flatten(params)
-    starts = np.cumsum([0, *(leaf.size for leaf in leaves)])
-    parts = (
-        state["average"][at : at + leaf.size].reshape(leaf.shape)
-        for at, leaf in zip(starts, leaves, strict=False)
-    )
-    return jax.tree.unflatten(structure, parts)
-
-
 @dataclass(frozen=True)
 class _Build:
-    """The engine's `build` function. Equal ones share a compilation.
-
-    A run's state is the running average of its weights, which is what it validates and what is kept.
-    """
+    """The engine's `build` function. Equal ones share a compilation."""
 
     classes: int
     code: int
     width: int
-    drops: bool  # Drawing the noise takes a third of a step.
+    drops: bool
 
-    def __call__(self, learning_rate: Any, dropout: Any, weight_decay: Any, steps: Any) -> Method:
+    def __call__(self, dropout: Any, **settings: Any) -> Method:
         network = FoldNetwork(self.code, self.width, max(self.classes, 1))
-        task: Task = "multiclass" if self.classes else "regression"
-
-        def heads(params: Tree, xs: list[jax.Array], seen: jax.Array) -> Tree:
-            found: Tree = network.apply({"params": params}, xs, seen)
-            return found if self.classes else [head[..., 0] for head in found]
-
-        def init(key: jax.Array, batch: Tree) -> tuple[Tree, Tree]:
-            params = network.init(key, batch["xs"], batch["present"])["params"]
-            return params, {"average": ravel_pytree(params)[0]}
-
-        def loss(params: Tree, state: Tree, batch: Tree, key: jax.Array, step: jax.Array) -> Tree:
-            xs, present = batch["xs"], batch["present"]
-            ends = np.cumsum([x.shape[1] * self.drops for x in xs])
-            *noise, draws = jnp.split(_coarse_uniform(key, len(present), ends[-1] + len(ends)), ends, axis=1)
-            if self.drops:
-                xs = [x * (u >= dropout) / (1 - dropout) for x, u in zip(xs, noise, strict=True)]
-            draws = jnp.where(present, draws, -1)
-            seen = present & ((draws >= _HIDING) | (draws == draws.max(axis=1, keepdims=True)))
-            joint, own = heads(params, xs, seen)
-            terms = mrlns_plus_loss(
-                batch["labels"], joint, own, task, present=present.T, weights=batch["weights"]
-            )
-            rate = jnp.maximum(1 / _AVERAGED_STEPS, 8 / (step + 8))
-            state = {"average": optax.incremental_update(ravel_pytree(params)[0], state["average"], rate)}
-            return terms.joint + terms.sufficiency / len(xs), (terms._asdict(), state)
-
-        def validate(params: Tree, state: Tree, batch: Tree) -> jax.Array:
-            errors = prediction_loss(
-                heads(_averaged(params, state), batch["xs"], batch["present"])[0], batch["labels"], task
-            )
-            return batch["weights"] * (errors if self.classes else errors**2)
-
-        optimizer = optax.adamw(cosine_decay(learning_rate, steps), weight_decay=weight_decay)
-        return Method(init, loss, optax.flatten(optimizer), validate)
+        model = FoldModel(network, "multiclass" if self.classes else "regression")
+        return model.method(lambda _: dropout if self.drops else None, **settings)
 
 
 def _batches(rows: np.ndarray, size: int, seed: int) -> Batches:
@@ -213,10 +126,8 @@ class NetworkExpert(Expert):
     def runs(self, train: Rows, seed: int) -> list[Run]:
         rows = len(train.rows)
         size, sizes = self._batch_size(rows), np.bincount(train.folds)
-        settings = {
-            "learning_rate": self.learning_rate or 0.01 * math.sqrt(min(size, 256) / 256),
+        settings = self.rates(rows) | {
             "dropout": self._dropout(train),
-            "weight_decay": 0.1 if self.weight_decay is None else self.weight_decay,
             "steps": self._epochs(rows) * _EPOCH_STEPS,
         }
         runs = []
@@ -237,17 +148,13 @@ class NetworkExpert(Expert):
             else np.float32(train.targets[:, 0]),
             "weights": np.float32(train.weights),
         }
-        width = self.plus_width or int(np.clip(self._batch_size(rows), 64, 128))
         build = _Build(
-            outputs if outputs > 1 else 0,
-            max(min(width, 64), width // len(train.xs)),
-            width,
-            self._dropout(train) > 0,
+            outputs if outputs > 1 else 0, *self.widths(rows, len(train.xs)), self._dropout(train) > 0
         )
         return {"build": build, "data": data, "epochs": self._epochs(rows), "patience": _PATIENCE}
 
     def fit(self, train: Rows, seed: int, results: Sequence[Result]) -> list[Arrays]:
-        params = {str(fold): _averaged(run.params, run.state) for fold, run in enumerate(results)}
+        params = {str(fold): averaged(run.params, run.state)[0] for fold, run in enumerate(results)}
         chosen, shared = [*({fold: own} for fold, own in params.items()), params], _knots(train)
         return [{"folds": own, "base": baseline(train.prior)} | shared for own in chosen]
 
@@ -269,10 +176,26 @@ class NetworkExpert(Expert):
 
         return own.swapaxes(0, 1) - model["base"], joint
 
-    def _dropout(self, train: Rows) -> float:
+    def widths(self, rows: int, modalities: int) -> tuple[int, int]:
+        """Returns the width of each modality's code, and that of the joint head."""
+        width = self.plus_width or int(np.clip(self._batch_size(rows), 64, 128))
+        return max(min(width, 64), width // modalities), width
+
+    def rates(self, rows: int) -> dict[str, float]:
+        """Returns the optimiser's `learning_rate` and `weight_decay`."""
+        usual = 0.01 * math.sqrt(min(self._batch_size(rows), 256) / 256)
+        return {
+            "learning_rate": usual if self.learning_rate is None else self.learning_rate,
+            "weight_decay": 0.1 if self.weight_decay is None else self.weight_decay,
+        }
+
+    def dropout(self, rows: int, columns: int) -> float:
         """With many rows for each column, dropping an input only adds noise."""
-        crowding = sum(x.shape[1] for x in train.xs) / len(train.rows)
-        return float(np.clip(3 * crowding - 0.05, 0, 0.3)) if self.plus_dropout is None else self.plus_dropout
+        usual = float(np.clip(3 * (columns / rows) - 0.05, 0, 0.3))
+        return usual if self.plus_dropout is None else self.plus_dropout
+
+    def _dropout(self, train: Rows) -> float:
+        return self.dropout(len(train.rows), sum(x.shape[1] for x in train.xs))
 
     def _batch_size(self, rows: int) -> int:
         """About a 32nd of the rows, as a power of two, so that data of like size shares a program."""

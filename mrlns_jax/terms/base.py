@@ -29,4 +29,8 @@ class Term(Configurable, ABC):
 
     @abstractmethod
     def __call__(self, labels: Array, **heads: Array) -> Array:
-        """Returns the unweighted scalar. `labels` is M×B: the batch's labels, once for each modality."""
+        """Returns the unweighted scalar. `labels` is M×B: the batch's labels, once for each modality.
+
+        If a batch of `mrlns_objective` has `present` or `weights`, they come as further keywords, in the form
+        that `mrlns_loss` takes.
+        """

@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from jax import Array
 
-from mrlns_jax.losses import counterfactual_loss, mrlns_loss, prediction_loss
+from mrlns_jax.losses import batch_mean, counterfactual_loss, mrlns_loss, prediction_loss, shares_of
 from mrlns_jax.terms.base import Term
 
 
@@ -12,9 +12,9 @@ class PredictionTerm(Term):
     name, reads = "prediction", ("invariant", "specific")
     prediction_weight: Annotated[float, "The weight of the auxiliary heads' loss."] = 1.0
 
-    def __call__(self, labels: Array, **heads: Array) -> Array:
+    def __call__(self, labels: Array, present: Any = None, weights: Any = None, **heads: Array) -> Array:
         errors = [prediction_loss(heads[name], labels, self.target.task) for name in self.reads]
-        return (errors[0] + errors[1]).mean(axis=1).sum()
+        return batch_mean(errors[0] + errors[1], shares_of(present, weights, labels.shape)).sum()
 
 
 class _UsesCounterfactualLoss(Term):
@@ -36,15 +36,15 @@ class CounterfactualTerm(_UsesCounterfactualLoss):
     name, reads = "counterfactual", ("invariant_complement", "specific_complement")
     counterfactual_weight: Annotated[float, "The weight of the complements' loss."] = 1.0
 
-    def __call__(self, labels: Array, **heads: Array) -> Array:
+    def __call__(self, labels: Array, present: Any = None, weights: Any = None, **heads: Array) -> Array:
         errors = [counterfactual_loss(heads[name], labels, **self.options) for name in self.reads]
-        return (errors[0] + errors[1]).mean(axis=1).sum()
+        return batch_mean(errors[0] + errors[1], shares_of(present, weights, labels.shape)).sum()
 
 
 class ConstraintTerm(_UsesCounterfactualLoss):
     name, reads = "constraint", ("invariant", "specific", "invariant_complement", "crossed")
     constraint_weight: Annotated[float, "The weight of the two constraints."] = 1.0
 
-    def __call__(self, labels: Array, **heads: Array) -> Array:
+    def __call__(self, labels: Array, present: Any = None, weights: Any = None, **heads: Array) -> Array:
         outputs: Any = [heads[name] for name in self.reads]
-        return mrlns_loss(labels[0], *outputs, **self.options).constraint
+        return mrlns_loss(labels[0], *outputs, **self.options, present=present, weights=weights).constraint

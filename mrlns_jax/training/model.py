@@ -6,7 +6,6 @@ import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any
 
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import optax
@@ -16,7 +15,7 @@ from jax.flatten_util import ravel_pytree
 from fit_jax.frames import Modality, as_frames, pooled
 from fit_jax.model import LearningRate, WeightDecay, Weights
 from fit_jax.nn.functions import drop, moving_average
-from fit_jax.nn.kernels import hashed
+from fit_jax.nn.passes import Pass
 from fit_jax.settings import Configurable
 from mrlns_jax.backbones.base import Backbone, Codes, Forward, Prediction, task_outputs
 from mrlns_jax.baselines.base import Baseline, BatchRows
@@ -54,47 +53,6 @@ def averaged(params: Tree, state: Tree) -> Weights:
     return jax.tree.unflatten(structure, means), {part: state[part] for part in state if part != "average"}
 
 
-class _Inline(nn.Module):
-    """Gives a function that creates Flax layers its own weights."""
-
-    function: Callable[[], Any]
-
-    @nn.compact
-    def __call__(self) -> Any:
-        return self.function()
-
-
-class _Pass:
-    """Runs a model's parts on one batch, and collects their new state. With a key, it is training.
-
-    Without weights it makes them. Each part has its own key, so methods start from equal weights in the parts
-    that they share.
-    """
-
-    def __init__(self, weights: Weights | None, key: Array | None = None) -> None:
-        self.params, self.state = map(dict, weights or ({}, {}))
-        self.training, self._creates = key is not None, weights is None
-        self._keys = {} if key is None else dict(zip(_PARTS, jax.random.split(key, len(_PARTS)), strict=True))
-
-    def __call__(self, part: str, function: Callable[..., Any], *arguments: Any) -> Any:
-        module = function if isinstance(function, nn.Module) else _Inline(function)
-        rngs = {"dropout": hashed(self._keys[part])} if self.training else {}
-        if self._creates:
-            rngs["params"] = jax.random.fold_in(rngs["dropout"], 1)
-            outputs, variables = module.init_with_output(rngs, *arguments)
-        else:
-            known = {"params": self.params.get(part, {}), **self.state.get(part, {})}
-            outputs, variables = module.apply(
-                known, *arguments, rngs=rngs, mutable=[*self.state.get(part, ())]
-            )
-        state = dict(variables)
-        if "params" in state:
-            self.params[part] = state.pop("params")
-        if state:
-            self.state[part] = state
-        return outputs
-
-
 def _as_prediction(outputs: Array | Prediction) -> Prediction:
     return outputs if isinstance(outputs, Prediction) else Prediction(outputs)
 
@@ -120,9 +78,11 @@ def _with_rate_factors(optimizer: Any, factor: Callable[[str, str], Any]) -> opt
 
 
 class Network(Configurable):
-    """A trainable model. A batch is `{"inputs": M modalities, "label": B}`, and a `weight` for validation.
+    """A trainable model. A batch is `{"inputs": M modalities, "label": B}`.
 
-    For a model that `needs_rows`, a batch also has each `row`'s number in the data.
+    A backbone's loss also reads any `present` (B×M) and `weights` (B). The estimators draw rows by their
+    weights instead, and give only a `validation_weight`. For a model that `needs_rows`, a batch also has each
+    `row`'s number in the data.
 
     `model` is a baseline, or in `Attached` a backbone. A `text_encoder` reads the first input, and learns.
     """
@@ -159,32 +119,32 @@ class Network(Configurable):
         return settings
 
     def init(self, key: Array, batch: Tree, *, rows: int = 0) -> Weights:
-        run = _Pass(None, key)
+        run = Pass(_PARTS, None, key)
         self._batch_terms(run, self._encode(run, batch["inputs"]), batch, rows)
         return run.params, run.state | ({"average": ravel_pytree(run.params)[0]} if self.average > 1 else {})
 
     def encode(self, weights: Weights, inputs: Inputs) -> Inputs:
         """Applies the text encoder, if there is one. The methods below take the result as their inputs."""
-        return self._encode(_Pass(weights), inputs)
+        return self._encode(Pass(_PARTS, weights), inputs)
 
     def predict(self, weights: Weights, inputs: Inputs) -> Array:
         """Returns values or logits. It reads only `exported` weights."""
-        run = _Pass(weights)
+        run = Pass(_PARTS, weights)
         return task_outputs(self._predict(run, self._extract(run, inputs)).outputs, self.target.task)
 
     def codes(self, weights: Weights, inputs: Inputs, part: str = "extractor") -> Codes:
         """Returns R_I and R_S, or C_I and C_S from the part `complement`. It needs `has_codes`."""
-        return self._extract(_Pass(weights), inputs, part)
+        return self._extract(Pass(_PARTS, weights), inputs, part)
 
     def head_outputs(self, weights: Weights, codes: Codes) -> Array:
         """Applies F_I and F_S of each modality to its codes or its complements, and returns 2×M×B."""
-        run = _Pass(weights)
+        run = Pass(_PARTS, weights)
         outputs = [self._heads(run, k, [getattr(codes, k)]).outputs for k in ("invariant", "specific")]
         return task_outputs(jnp.stack(outputs), self.target.task)
 
     def terms(self, weights: Weights, inputs: Inputs, labels: Array, key: Array) -> dict[str, Array]:
         """Returns the method's terms, unweighted, and the parts of `task` if the model names them."""
-        return self._all_terms(_Pass(weights, key), inputs, labels)
+        return self._all_terms(Pass(_PARTS, weights, key), inputs, {"label": labels})
 
     def method(self, *, rows: int = 0) -> Method:
         """Returns the model as `sweep_jax` trains it. Validation scores the main predictor alone.
@@ -194,7 +154,7 @@ class Network(Configurable):
 
         def loss(params: Tree, state: Tree, batch: Tree, key: Array, step: Array) -> tuple[Array, Tree]:
             # `_drop` gives each modality one part of the key. This is the next.
-            run = _Pass((params, state), jax.random.fold_in(key, len(batch["inputs"])))
+            run = Pass(_PARTS, (params, state), jax.random.fold_in(key, len(batch["inputs"])))
             terms = self._batch_terms(run, self._drop(key, self._encode(run, batch["inputs"])), batch, rows)
             weighted = [getattr(term, f"{term.name}_weight") * terms[term.name] for term in self._terms]
             if "average" in state:  # Early on its memory is short, so that the initial weights fade.
@@ -205,7 +165,8 @@ class Network(Configurable):
         def validate(params: Tree, state: Tree, batch: Tree) -> Array:
             weights = averaged(params, state)
             outputs = self.predict(weights, self.encode(weights, batch["inputs"]))
-            return batch.get("weight", 1) * prediction_loss(outputs, batch["label"], self.target.task)
+            scale = batch.get("validation_weight", 1) if batch.get("weights") is None else batch["weights"]
+            return scale * prediction_loss(outputs, batch["label"], self.target.task)
 
         optimizer = self.recipe.optimizer()
         own_rates = (
@@ -220,9 +181,9 @@ class Network(Configurable):
             return self.bert_learning_rate / self.recipe.learning_rate
         return self.model.rate_factor(part, layer) if isinstance(self.model, Baseline) else 1.0
 
-    def _batch_terms(self, run: _Pass, inputs: Inputs, batch: Tree, rows: int) -> dict[str, Array]:
+    def _batch_terms(self, run: Pass, inputs: Inputs, batch: Tree, rows: int) -> dict[str, Array]:
         if not (self.needs_rows and rows):
-            return self._all_terms(run, inputs, batch["label"])
+            return self._all_terms(run, inputs, batch)
         arguments = (
             self._predict(run, self._extract(run, inputs)),
             batch["label"],
@@ -230,24 +191,24 @@ class Network(Configurable):
         )
         return _task_terms(run("objective", lambda: self.model.loss_of_rows(*arguments)))
 
-    def _all_terms(self, run: _Pass, inputs: Inputs, labels: Array) -> dict[str, Array]:
-        prediction = self._predict(run, self._extract(run, inputs))
+    def _all_terms(self, run: Pass, inputs: Inputs, batch: Tree) -> dict[str, Array]:
+        prediction, labels = self._predict(run, self._extract(run, inputs)), batch["label"]
         return _task_terms(run("objective", lambda: self.model.loss(prediction, labels, self.target.task)))
 
-    def _encode(self, run: _Pass, inputs: Inputs) -> Inputs:
+    def _encode(self, run: Pass, inputs: Inputs) -> Inputs:
         return [run("text", self._text_encoder, inputs[0]), *inputs[1:]] if self._text_encoder else inputs
 
-    def _extract(self, run: _Pass, inputs: Inputs, part: str = "extractor") -> Any:
+    def _extract(self, run: Pass, inputs: Inputs, part: str = "extractor") -> Any:
         """Returns what the model's `predict` reads: a backbone's codes, or a baseline's frames."""
         if not self.has_codes:
             return [as_frames(x) for x in inputs]
         return Codes(*run(part, lambda: self.model.extract(inputs, run.training)))
 
-    def _predict(self, run: _Pass, features: Any) -> Prediction:
+    def _predict(self, run: Pass, features: Any) -> Prediction:
         outputs = run("predictor", lambda: self.model.predict(features, self._outputs, run.training))
         return _as_prediction(outputs)
 
-    def _heads(self, run: _Pass, kind: str, batches: Sequence[Inputs]) -> Prediction:
+    def _heads(self, run: Pass, kind: str, batches: Sequence[Inputs]) -> Prediction:
         """Runs one kind of head once, on the rows of all batches."""
         rows = _joined(batches if kind == "invariant" else [[*map(pooled, codes)] for codes in batches])
         return _as_prediction(run(f"{kind}_heads", getattr(self.model, f"{kind}_heads")(self._outputs), rows))
@@ -280,9 +241,10 @@ class Attached(Network):
             settings["hidden"] = getattr(self.model.config, "hidden", None)
         return settings
 
-    def _all_terms(self, run: _Pass, inputs: Inputs, labels: Array) -> dict[str, Array]:
+    def _all_terms(self, run: Pass, inputs: Inputs, batch: Tree) -> dict[str, Array]:
         """Each head runs once, on all that it has to see: the codes' rows first, then the complements'."""
         task, codes, own_heads = self.target.task, self._extract(run, inputs), None
+        labels, present, weights = batch["label"], batch.get("present"), batch.get("weights")
         heads: dict[str, Array] = {}
         count, rows = len(codes.specific), len(labels)
         if self._reads - {"invariant", "specific"}:
@@ -301,6 +263,24 @@ class Attached(Network):
             if crosses:
                 heads["specific_complement"] = jnp.stack([outputs[m, 1 + m] for m in range(count)])
         forward = Forward(codes, self._predict(run, codes), own_heads)
-        terms = _task_terms(run("objective", lambda: self.model.loss(forward, labels, task)))
+        terms = _task_terms(run("objective", lambda: self._task_loss(forward, labels, weights)))
         each = jnp.broadcast_to(labels, (count, rows))
-        return terms | {t.name: t(each, **{name: heads[name] for name in t.reads}) for t in self._terms}
+        counted = {} if present is None else {"present": jnp.transpose(present)}
+        counted |= {} if weights is None else {"weights": weights}
+        return terms | {
+            t.name: t(each, **{name: heads[name] for name in t.reads}, **counted) for t in self._terms
+        }
+
+    def _task_loss(
+        self, forward: Forward, labels: Array, weights: Array | None
+    ) -> Array | Mapping[str, Array]:
+        task = self.target.task
+        if weights is None:
+            return self.model.loss(forward, labels, task)
+        if type(self.model).loss is not Backbone.loss:
+            raise ValueError(
+                "A backbone's own `loss` takes no weights. Draw the rows by their weights instead."
+            )
+        return jnp.mean(
+            weights * prediction_loss(task_outputs(forward.prediction.outputs, task), labels, task)
+        )

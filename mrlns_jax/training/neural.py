@@ -142,7 +142,11 @@ class Neural(Predictor):
     def sweep_arguments(self, trial: Trial) -> dict[str, Any]:
         data = trial.data
         steps = [x.values.shape[1] if isinstance(x, Frames) else 1 for x in data.values]
-        weights = {} if data.weights is None else {"weight": np.float32(data.weights / data.weights.mean())}
+        weights = (
+            {}
+            if data.weights is None
+            else {"validation_weight": np.float32(data.weights / data.weights.mean())}
+        )
         arguments: dict[str, Any] = {
             "data": {"inputs": data.values, "label": self.problem.target.encode(data.labels)} | weights,
             "epochs": self.epochs,

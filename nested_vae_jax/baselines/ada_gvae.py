@@ -8,7 +8,7 @@ from jax.typing import ArrayLike
 
 from nested_vae_jax.baselines.base import PlainVAE
 from nested_vae_jax.baselines.beta_vae import beta_vae_loss
-from nested_vae_jax.losses.published import gaussian_kl, paired, sample
+from nested_vae_jax.losses.published import gaussian_kl, gaussian_sample, paired
 from nested_vae_jax.models.neural import Losses, Tree
 
 
@@ -74,6 +74,6 @@ class AdaGVAE(PlainVAE):
     def loss(self, params: Tree, state: Tree, x: Array, group: Array, key: Array, step: Array) -> Losses:
         posteriors = self.gaussian(params, "encoder", x, 2)
         averaged = ada_gvae_posteriors(*posteriors)
-        errors = self.errors(params, sample(key, *averaged), x)
+        errors = self.errors(params, gaussian_sample(key, *averaged), x)
         terms = {"reconstruction": errors.mean(), "kl": gaussian_kl(*averaged).mean()}
         return ada_gvae_loss(errors, *posteriors, self.ada_beta), terms, state

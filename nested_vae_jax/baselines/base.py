@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from nested_vae_jax.losses.published import gaussian_kl, sample
+from nested_vae_jax.losses.published import gaussian_kl, gaussian_sample
 from nested_vae_jax.models.coder import Width
 from nested_vae_jax.models.neural import Losses, NeuralCoder, Tree
 
@@ -31,7 +31,7 @@ class Unpaired(PlainVAE):
     def loss(self, params: Tree, state: Tree, x: Array, group: Array, key: Array, step: Array) -> Losses:
         keys = jax.random.split(key, 3)
         mean, log_variance = self.gaussian(params, "encoder", x, 2)
-        z = sample(keys[0], mean, log_variance)
+        z = gaussian_sample(keys[0], mean, log_variance)
         flat = (array.reshape(-1, self.width) for array in (mean, log_variance, z))
         terms = {
             "reconstruction": self.errors(params, z, x).mean(),

@@ -10,7 +10,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from nested_vae_jax.baselines.base import SplitCode, halves
-from nested_vae_jax.losses.published import gaussian_kl, pair_errors, paired, sample
+from nested_vae_jax.losses.published import gaussian_kl, gaussian_sample, pair_errors, paired
 from nested_vae_jax.models.neural import Losses, Tree
 
 _EPSILON = 1e-6
@@ -89,7 +89,7 @@ class Hamaguchi(SplitCode):
     def loss(self, params: Tree, state: Tree, x: Array, group: Array, key: Array, step: Array) -> Losses:
         posterior = self.gaussian(params, "encoder", x, 2)
         (common_mean, specific_mean), (common_log_variance, specific_log_variance) = map(halves, posterior)
-        errors = self.errors(params, sample(key, *posterior), x)
+        errors = self.errors(params, gaussian_sample(key, *posterior), x)
         weights = self.hamaguchi_similarity, self.hamaguchi_activation, self.hamaguchi_sparsity
         posteriors = common_mean, common_log_variance, specific_mean, specific_log_variance
         terms = hamaguchi_loss(errors, *posteriors, *weights)._asdict()

@@ -10,7 +10,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from nested_vae_jax.baselines.base import SplitCode, halves
-from nested_vae_jax.losses.published import gaussian_kl, paired, same_shape, sample
+from nested_vae_jax.losses.published import gaussian_kl, gaussian_sample, paired, same_shape
 from nested_vae_jax.models.neural import Losses, Tree
 
 _REAL = 0.95
@@ -119,7 +119,7 @@ class Mathieu(SplitCode):
     def loss(self, params: Tree, state: Tree, x: Array, group: Array, key: Array, step: Array) -> Losses:
         mean, log_variance = self.gaussian(params, "encoder", x, 2)
         (content, style_mean), style_log_variance = halves(mean), halves(log_variance)[1]
-        style = sample(key, style_mean, style_log_variance)
+        style = gaussian_sample(key, style_mean, style_log_variance)
         bounded = self.problem.likelihood == "bernoulli"
 
         def generate(content: Array) -> Array:

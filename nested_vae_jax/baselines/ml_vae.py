@@ -6,7 +6,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from nested_vae_jax.baselines.base import SplitCode, halves
-from nested_vae_jax.losses.published import gaussian_kl, pair_errors, paired, same_shape, sample
+from nested_vae_jax.losses.published import gaussian_kl, gaussian_sample, pair_errors, paired, same_shape
 from nested_vae_jax.models.neural import Losses, Tree
 
 
@@ -79,7 +79,7 @@ class MLVAE(SplitCode):
         product = gaussian_product(*content)
         mean = jnp.dstack([jnp.stack([product[0]] * 2), style[0]])
         log_variance = jnp.dstack([jnp.stack([product[1]] * 2), style[1]])
-        errors = self.errors(params, sample(key, mean, log_variance), x)
+        errors = self.errors(params, gaussian_sample(key, mean, log_variance), x)
         terms = {
             "reconstruction": errors.sum(axis=0).mean(),
             "content_kl": gaussian_kl(*product).mean(),

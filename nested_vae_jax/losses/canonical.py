@@ -20,15 +20,24 @@ def _product(a: Array, b: Array) -> Array:
     return jnp.matmul(a, b, precision="highest")
 
 
-def whiten(codes: Array) -> Array:
-    """Centres …×d codes, and gives them the identity as their covariance.
+def _weighted(codes: Array, weights: ArrayLike | None) -> Array:
+    """Scales …×B×d codes by B weights, which are first brought to a mean of 1."""
+    if weights is None:
+        return codes
+    weights = jnp.asarray(weights)
+    return codes * (weights / jnp.where(weights.any(), weights.mean(), 1))[:, None]
+
+
+def whiten(codes: Array, weights: ArrayLike | None = None) -> Array:
+    """Centres …×B×d codes, and gives them the identity as their covariance under any B weights.
 
     The inverse root comes from Newton–Schulz steps. They are only matrix products, so the gradient stays
     finite where eigenvalues coincide, and a vmapped step makes no LAPACK call.
     """
-    flat = codes.reshape(-1, codes.shape[-1])
-    centred = flat - flat.mean(axis=0)
-    covariance = _ridged(_product(centred.T, centred) / len(flat))
+    width = codes.shape[-1]
+    centred = codes.reshape(-1, width) - _weighted(codes, weights).reshape(-1, width).mean(axis=0)
+    counted = _weighted(centred.reshape(codes.shape), weights).reshape(-1, width)
+    covariance = _ridged(_product(counted.T, centred) / len(centred))
     scale, identity = jnp.trace(covariance), jnp.eye(len(covariance))
 
     def newton(roots: tuple[Array, Array], _: None) -> tuple[tuple[Array, Array], None]:
@@ -48,11 +57,12 @@ class PairMoments(NamedTuple):
     cross: Array
 
     @classmethod
-    def of(cls, codes: Array) -> "PairMoments":
-        """Computes the moments of a batch of codes, 2×B×d."""
-        mean = codes.mean(axis=(0, 1))
+    def of(cls, codes: Array, weights: ArrayLike | None = None) -> "PairMoments":
+        """Computes the moments of a batch of codes, 2×B×d, under any weights of its B pairs."""
+        mean = _weighted(codes, weights).mean(axis=(0, 1))
         own, partner = (array.reshape(-1, len(mean)) - mean for array in (codes, codes[::-1]))
-        return cls(mean, _product(own.T, own) / len(own), _product(own.T, partner) / len(own))
+        counted = _weighted(own.reshape(codes.shape), weights).reshape(own.shape)
+        return cls(mean, _product(counted.T, own) / len(own), _product(counted.T, partner) / len(own))
 
 
 def unwhiten(codes: Array, moments: PairMoments) -> Array:

@@ -8,11 +8,20 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from nested_vae_jax.losses.canonical import whiten
-from nested_vae_jax.losses.published import gaussian_kl, pair_errors, paired
+from nested_vae_jax.losses.published import gaussian_kl, pair_errors, pair_mean, paired
 
 
 class NestedVAEPlusLoss(NamedTuple):
-    """The weighted total, and each term unweighted. For `explained` and `agreement`, higher is better."""
+    """The result of `nested_vae_plus_loss`. Each term is unweighted, and averaged over all members of pairs.
+
+    Attributes:
+        total: The weighted sum of the terms, which is the loss to minimise.
+        reconstruction: The outer VAE's reconstruction error.
+        kl: The outer VAE's KL divergence.
+        explained: How many dimensions of the partner's code the nested code explains. Higher is better.
+        agreement: The summed correlations of the members' outer codes. Higher is better.
+        nested_kl: The nested VAE's KL divergence.
+    """
 
     total: Array
     reconstruction: Array
@@ -35,8 +44,9 @@ def nested_vae_plus_loss(
     outer_weight: ArrayLike = 1.0,
     agreement_weight: ArrayLike = 0.3,
     bottleneck: ArrayLike = 0.01,
+    weights: ArrayLike | None = None,
 ) -> NestedVAEPlusLoss:
-    """Computes the loss of `nested_vae_plus`, our form of the NestedVAE paper's equation 7.
+    """Computes the loss of `nested_vae_plus`, our form of NestedVAE's.
 
     Each term is measured against the variance of what it predicts, so the weights need no tuning for the size
     of the input, and shrinking the code gains nothing. Below, w is the outer means whitened over the batch,
@@ -49,6 +59,8 @@ def nested_vae_plus_loss(
     K and K_nested are the KL divergences of the outer and nested posteriors. E counts the dimensions of the
     partner that the nested code explains, and A sums the correlations of the two outer codes. No gradient
     passes through the E that weights K_nested.
+
+    This loss alone forgets little of a domain. `nested_vae_plus_objective` adds the rest of the recipe.
 
     Args:
         reconstruction: R, the `reconstruction_loss` of each input, of shape 2×B for B pairs.
@@ -63,10 +75,10 @@ def nested_vae_plus_loss(
         outer_weight: γ, the weight of the outer VAE.
         agreement_weight: α, the weight of the agreement between the outer codes.
         bottleneck: b, the weight of the nested KL divergence.
+        weights: The weight of each of the B pairs, in ⟨·⟩ and in the whitening. They should average about 1.
 
     Returns:
-        A named tuple of scalars: the weighted `total`, and the unweighted terms `reconstruction`, `kl`,
-        `explained` (E), `agreement` (A) and `nested_kl`.
+        The weighted `total` and its five terms, each a scalar.
 
     Examples:
         >>> import jax.numpy as jnp
@@ -81,11 +93,12 @@ def nested_vae_plus_loss(
     shared = paired(nested_mean=nested_mean, nested_log_variance=nested_log_variance)
     if jnp.ndim(data_variance):
         raise ValueError(f"data_variance must be a scalar, not of shape {jnp.shape(data_variance)}.")
-    errors, kl = pair_errors(reconstruction, mean).mean(), gaussian_kl(mean, log_variance).mean()
-    nested_kl = pair_errors(gaussian_kl(*shared), mean).mean()
-    partners = whiten(mean)[::-1]
-    explained = jnp.sum(partners**2 - (guess - partners) ** 2, axis=-1).mean()
-    agreement = jnp.sum(partners[0] * partners[1], axis=-1).mean()
+    errors = pair_mean(pair_errors(reconstruction, mean), weights)
+    kl = pair_mean(gaussian_kl(mean, log_variance), weights)
+    nested_kl = pair_mean(pair_errors(gaussian_kl(*shared), mean), weights)
+    partners = whiten(mean, weights)[::-1]
+    explained = pair_mean(jnp.sum(partners**2 - (guess - partners) ** 2, axis=-1), weights)
+    agreement = pair_mean(jnp.sum(partners[0] * partners[1], axis=-1), weights)
     outer = outer_weight * (errors + beta * kl) / data_variance
     compression = bottleneck * jax.lax.stop_gradient(jax.nn.relu(explained)) * nested_kl
     total = outer - explained - agreement_weight * agreement + compression

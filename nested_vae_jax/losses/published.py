@@ -1,4 +1,4 @@
-"""NestedVAE's objective, as pure functions of arrays. Equation numbers are those of Vowels et al. (2020)."""
+"""NestedVAE's objective, as pure functions of arrays, rebuilt from the prose of Vowels et al. (2020)."""
 
 from typing import Literal, NamedTuple
 
@@ -36,15 +36,40 @@ def pair_errors(reconstruction: ArrayLike, codes: Array) -> Array:
     return same_shape(reconstruction=reconstruction, inputs=codes[..., 0])[0]
 
 
-def sample(key: Array, mean: Array, log_variance: Array) -> Array:
-    """Returns one reparameterised draw from N(mean, exp(log_variance))."""
+def pair_mean(values: Array, weights: ArrayLike | None) -> Array:
+    """Returns the mean of …×B values, each times its pair's weight."""
+    if weights is None:
+        return values.mean()
+    if jnp.shape(weights) != values.shape[-1:]:
+        raise ValueError(f"weights must have shape {values.shape[-1:]}, not {jnp.shape(weights)}.")
+    return jnp.mean(jnp.asarray(weights) * values)
+
+
+def gaussian_sample(key: Array, mean: ArrayLike, log_variance: ArrayLike) -> Array:
+    """Draws from a diagonal Gaussian so that gradients reach its parameters (the reparameterised draw).
+
+        z = μ + √v · ε,   with ε ~ N(0, I)
+
+    Args:
+        key: A JAX random key.
+        mean: The means μ, of any shape.
+        log_variance: The logarithms of the variances v, of the same shape.
+
+    Returns:
+        One draw, in that shape.
+
+    Examples:
+        >>> import jax
+        >>> from nested_vae_jax import gaussian_sample
+        >>> float(jax.grad(gaussian_sample, argnums=1)(jax.random.key(0), 2.0, 0.0))
+        1.0
+    """
+    mean, log_variance = same_shape(mean=mean, log_variance=log_variance)
     return mean + jnp.exp(0.5 * log_variance) * jax.random.normal(key, mean.shape, mean.dtype)
 
 
 def gaussian_kl(mean: ArrayLike, log_variance: ArrayLike) -> Array:
     """Computes the KL divergence of a diagonal Gaussian from the standard normal distribution.
-
-    This is the regulariser in equation 5 of the NestedVAE paper:
 
         KL(N(μ, v) ‖ N(0, I)) = ½ Σ_j (μ_j² + v_j − ln v_j − 1)
 
@@ -68,7 +93,7 @@ def gaussian_kl(mean: ArrayLike, log_variance: ArrayLike) -> Array:
 def reconstruction_loss(
     outputs: ArrayLike, inputs: ArrayLike, likelihood: Likelihood = "bernoulli", batch_axes: int = 1
 ) -> Array:
-    """Computes the reconstruction error −log p(x|z), the first term of the NestedVAE paper's equation 4.
+    """Computes the reconstruction error −log p(x|z) of a VAE.
 
         bernoulli:  Σ softplus(o) − x·o      for logits o, and x in [0, 1]
         gaussian:   Σ (o − x)²               a Gaussian of variance ½, without its constant
@@ -154,11 +179,13 @@ def nested_vae_loss(
     nested_weight: ArrayLike = 0.5,
     likelihood: Likelihood = "bernoulli",
     stop_target_gradient: bool = False,
+    weights: ArrayLike | None = None,
 ) -> NestedVAELoss:
-    """Computes the published loss of NestedVAE, which is equation 7 of its paper.
+    """Computes the published loss of NestedVAE.
 
     An outer VAE encodes both members of a pair (x_i, x_j) as u_i and u_j. A nested VAE encodes u_i as z_s,
-    and must predict u_j from that. So z_s keeps only what the members share.
+    and must predict u_j from that. So z_s keeps only what the members share. Our copy of the paper lacks its
+    equations, so we rebuilt these from its prose:
 
         L           = γ·(outer(x_i) + outer(x_j)) + λ·(nested(i→j) + nested(j→i))
         outer(x)    = −log p(x|z) + β·KL(q(z|x) ‖ N(0, I))
@@ -183,6 +210,7 @@ def nested_vae_loss(
             `stop_target_gradient` is set.
         likelihood: `bernoulli` or `gaussian`, as in `reconstruction_loss`.
         stop_target_gradient: Whether to treat the target u_j as a constant.
+        weights: The weight of each of the B pairs. They are not normalised, so they should average about 1.
 
     Returns:
         The weighted `total` and its four terms, each a scalar.
@@ -210,6 +238,6 @@ def nested_vae_loss(
         nested_outputs=jnp.sum((predicted - targets[::-1]) ** 2, axis=-1),
         nested_mean=gaussian_kl(*shared),
     )
-    reconstruction, kl, nested, nested_kl = (term.sum(axis=0).mean() for term in terms)
+    reconstruction, kl, nested, nested_kl = (pair_mean(term.sum(axis=0), weights) for term in terms)
     total = outer_weight * (reconstruction + beta * kl) + nested_weight * (nested + nested_beta * nested_kl)
     return NestedVAELoss(total, reconstruction, kl, nested, nested_kl)

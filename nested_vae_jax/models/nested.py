@@ -11,7 +11,7 @@ from fit_jax.settings import declared
 from nested_vae_jax.baselines.base import Unpaired
 from nested_vae_jax.baselines.dip_vae import DipVAEI, DipVAEII
 from nested_vae_jax.baselines.info_vae import InfoVAE
-from nested_vae_jax.losses.published import beta_schedule, nested_vae_loss, sample
+from nested_vae_jax.losses.published import beta_schedule, gaussian_sample, nested_vae_loss
 from nested_vae_jax.models.neural import Losses, NeuralCoder, SharedWidth, Tree
 
 NestedHidden = Annotated[tuple[int, ...], "The hidden widths of the nested encoder and decoder."]
@@ -19,7 +19,7 @@ Beta = Annotated[float, "The peak weight of the outer KL divergence."]
 
 _Input = Literal["mean", "sample"]
 _Outer = Literal["kl", "dip_vae_i", "dip_vae_ii", "info_vae"]
-_OUTER: dict[str, type[Unpaired]] = {"dip_vae_i": DipVAEI, "dip_vae_ii": DipVAEII, "info_vae": InfoVAE}
+OUTER: dict[str, type[Unpaired]] = {"dip_vae_i": DipVAEI, "dip_vae_ii": DipVAEII, "info_vae": InfoVAE}
 
 
 class Nested(NeuralCoder):
@@ -38,14 +38,14 @@ class Nested(NeuralCoder):
 
     def settings(self) -> dict[str, Any]:
         own = super().settings()
-        if self.outer in _OUTER:
+        if self.outer in OUTER:
             outer = self._regulariser().settings()
             own |= {name: outer[name] for name in outer.keys() - declared(Unpaired).keys()}
             del own["beta"]
         return own
 
     def _regulariser(self) -> Unpaired:
-        return _OUTER[self.outer](self.outer, self.config, self.problem)
+        return OUTER[self.outer](self.outer, self.config, self.problem)
 
     @property
     def width(self) -> int:
@@ -58,10 +58,19 @@ class Nested(NeuralCoder):
             "nested_decoder": (MLP(hidden[::-1], self.width), shared),
         }
 
-    def loss(self, params: Tree, state: Tree, x: Array, group: Array, key: Array, step: Array) -> Losses:
+    def loss(
+        self,
+        params: Tree,
+        state: Tree,
+        x: Array,
+        group: Array,
+        key: Array,
+        step: Array,
+        weights: Array | None = None,
+    ) -> Losses:
         keys = jax.random.split(key, 3)
         mean, log_variance = self.gaussian(params, "encoder", x, 2)
-        z = sample(keys[0], mean, log_variance)
+        z = gaussian_sample(keys[0], mean, log_variance)
         codes = mean if self.nested_input == "mean" else z
         shared = self.gaussian(params, "nested_encoder", codes, 2)
         terms = nested_vae_loss(
@@ -69,18 +78,23 @@ class Nested(NeuralCoder):
             self.apply(params, "decoder", z, 2),
             mean,
             log_variance,
-            self.apply(params, "nested_decoder", sample(keys[1], *shared), 2),
+            self.apply(params, "nested_decoder", gaussian_sample(keys[1], *shared), 2),
             *shared,
             codes=codes,
-            beta=0.0 if self.outer in _OUTER else beta_schedule(step, self.steps, self.beta),
+            beta=0.0 if self.outer in OUTER else beta_schedule(step, self.steps, self.beta),
             nested_beta=self.nested_beta,
             outer_weight=self.outer_weight,
             nested_weight=self.nested_weight,
             likelihood=self.problem.likelihood,
             stop_target_gradient=self.stop_target_gradient,
+            weights=weights,
         )._asdict()
         total = terms.pop("total")
-        if self.outer in _OUTER:
+        if self.outer in OUTER:
+            if weights is not None:
+                raise ValueError(
+                    f"The regulariser {self.outer} takes no weights. Draw pairs by them instead."
+                )
             flat = (array.reshape(-1, self.width) for array in (mean, log_variance, z))
             terms["regulariser"] = 2 * self._regulariser().regulariser(keys[2], step, *flat)  # two members
             total += self.outer_weight * terms["regulariser"]

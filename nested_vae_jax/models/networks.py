@@ -14,6 +14,7 @@ from jax import Array
 
 from fit_jax.nn.kernels import from_blocks, to_blocks
 from fit_jax.nn.layers import MLP, Conv2x2
+from fit_jax.nn.passes import in_mode
 
 _BLOCK = 4
 _CERTAINLY_ZERO = -30.0  # as a logit
@@ -65,7 +66,10 @@ class ConvDecoder(nn.Module):
 
 
 class _Adapted(nn.Module):
-    """A user's module, between two functions that fit it to packed inputs and to the code's width."""
+    """A user's module, between two functions that fit it to packed inputs and to the code's width.
+
+    It is training if it has a `dropout` key.
+    """
 
     network: nn.Module
     before: Callable[[Array], Array]
@@ -73,7 +77,7 @@ class _Adapted(nn.Module):
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
-        return self.after(self.network(self.before(x)))
+        return self.after(in_mode(self.network, self.before(x), self.has_rng("dropout")))
 
 
 @dataclass(frozen=True)
@@ -130,11 +134,14 @@ class Networks:
 
     def decoder(self) -> nn.Module:
         if self.own_decoder is not None:
-            return _Adapted(
-                self.own_decoder, jnp.asarray, lambda y: self.pack(y.reshape(len(y), *self.shape))
-            )
+            return _Adapted(self.own_decoder, jnp.asarray, self._packed_outputs)
         if not self.convolves:
             return MLP(self.hidden[::-1], math.prod(self.shape))
         grid = [math.ceil(side / _BLOCK) for side in self.shape[:2]]
         shape = (*grid, _BLOCK**2 * math.prod(self.shape[2:]))
         return ConvDecoder(self.channels, self.hidden[-1], shape)
+
+    def _packed_outputs(self, y: Array) -> Array:
+        if math.prod(y.shape[1:]) != math.prod(self.shape):
+            raise ValueError(f"The decoder's outputs have shape {y.shape[1:]}, and the inputs {self.shape}.")
+        return self.pack(y.reshape(len(y), *self.shape))

@@ -16,6 +16,7 @@ from jax import Array
 
 from fit_jax.data.dataset import Dataset
 from fit_jax.model import Epochs, Tree, Trial, Weights
+from fit_jax.nn.passes import Pass
 from nested_vae_jax.losses.published import reconstruction_loss
 from nested_vae_jax.models.coder import Coder, PairProblem, sampler
 from nested_vae_jax.models.networks import Networks
@@ -98,8 +99,13 @@ class NeuralCoder(Coder):
         return {"reconstruction": self.apply(params, "decoder", self.gaussian(params, "encoder", x)[0])}
 
     def apply(self, params: Tree, name: str, x: Array, batch_axes: int = 1) -> Array:
-        """Runs one network on an array with `batch_axes` leading axes."""
-        y: Any = self.modules()[name][0].apply({"params": params[name]}, x.reshape(-1, *x.shape[batch_axes:]))
+        """Runs one network on an array with `batch_axes` leading axes. `params` may be a `Pass`."""
+        module, flat = self.modules()[name][0], x.reshape(-1, *x.shape[batch_axes:])
+        y: Any = (
+            params(name, module, flat)
+            if isinstance(params, Pass)
+            else module.apply({"params": params[name]}, flat)
+        )
         y = self.networks.masked(y) if name == "decoder" else y
         return y.reshape(*x.shape[:batch_axes], *y.shape[1:])
 
@@ -114,7 +120,7 @@ class NeuralCoder(Coder):
 
     def transform(self, params: Tree, state: Tree, inputs: Array) -> Array:
         """Returns the codes of N inputs, each on its own."""
-        return self.code(params, state, self.networks.pack(inputs))
+        return self.code(self._bound(params, state), state, self.networks.pack(inputs))
 
     def reconstruct(self, params: Tree, state: Tree, inputs: Array) -> dict[str, Array]:
         """Returns the `decodings` of N inputs, in the inputs' shape and range."""
@@ -125,23 +131,39 @@ class NeuralCoder(Coder):
     def method(self, **traced: Any) -> Method:
         if traced:
             return type(self)(self.name, {**self.config, **traced}, self.problem).method()
+        return self._method(stateful=False)
 
+    def stateful_method(self) -> Method:
+        """Works as `method`, but a user's networks train with their own dropout and batch statistics.
+
+        The statistics are the state's `networks`. A batch may also have `weights`, one for each pair.
+        """
+        return self._method(stateful=True)
+
+    def _method(self, stateful: bool) -> Method:
         def init(key: Array, batch: Tree) -> tuple[Tree, Tree]:
             x = self.networks.pack(batch["x"][0])
-            params = {}
+            params, statistics = {}, dict[str, Tree]()
             for name, (module, width) in self.modules().items():
                 # A key by name gives the methods equal weights in the layers that they have in common.
                 own_key = jax.random.fold_in(key, zlib.crc32(name.encode()))
-                params[name] = module.init(own_key, x if width is None else jnp.zeros((1, width)))["params"]
-            return params, self.initial_state()
+                variables = dict(module.init(own_key, x if width is None else jnp.zeros((1, width))))
+                params[name] = variables.pop("params")
+                statistics |= {name: variables} if variables else {}
+            return params, self.initial_state() | ({"networks": statistics} if stateful else {})
 
         def loss(params: Tree, state: Tree, batch: Tree, key: Array, step: Array) -> tuple[Array, Tree]:
             x = self.networks.pack(batch["x"].reshape(-1, *self.problem.shape))
-            pairs = x.reshape(2, -1, *x.shape[1:])
-            total, terms, state = self.loss(params, state, pairs, batch["group"][0], key, step)
-            return total, (terms, state)
+            pairs, weights = x.reshape(2, -1, *x.shape[1:]), [batch["weights"]] if "weights" in batch else []
+            bound = self._bound(params, state, jax.random.fold_in(key, 3))  # The losses use three parts.
+            total, terms, state = self.loss(bound, state, pairs, batch["group"][0], key, step, *weights)
+            return total, (terms, state | {"networks": bound.state} if stateful else state)
 
         return Method(init, loss, self.optimizer())
+
+    def _bound(self, params: Tree, state: Tree, key: Array | None = None) -> Any:
+        """Returns what `apply` takes: the params, with the networks' statistics if the state has those."""
+        return Pass(list(self.modules()), (params, state["networks"]), key) if "networks" in state else params
 
     def runs(self, trial: Trial) -> list[Run]:
         return [self.run(trial.name, trial, self.batches(trial.data, trial.seed))]

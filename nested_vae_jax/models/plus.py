@@ -18,7 +18,7 @@ from fit_jax.nn.layers import MLP
 from nested_vae_jax.domains.fitting import can_correct, fit_correction
 from nested_vae_jax.losses.canonical import PairMoments, shared_coordinates, unwhiten
 from nested_vae_jax.losses.plus import nested_vae_plus_loss
-from nested_vae_jax.losses.published import beta_schedule, sample
+from nested_vae_jax.losses.published import beta_schedule, gaussian_sample
 from nested_vae_jax.models import evidence
 from nested_vae_jax.models.denoising import Denoising
 from nested_vae_jax.models.nested import Beta, NestedHidden
@@ -158,25 +158,37 @@ class NestedPlus(Denoising):
     def optimizer(self) -> optax.GradientTransformation:
         return self.adamw(self.plus_weight_decay)
 
-    def loss(self, params: Tree, state: Tree, x: Array, group: Array, key: Array, step: Array) -> Losses:
+    def loss(
+        self,
+        params: Tree,
+        state: Tree,
+        x: Array,
+        group: Array,
+        key: Array,
+        step: Array,
+        weights: Array | None = None,
+    ) -> Losses:
         keys = jax.random.split(key, 3)
         noisy, state = self.noisy(state, x, keys[2], step, self.plus_dropout)
         mean, log_variance = self.gaussian(params, "encoder", noisy, 2)
         shared = self.gaussian(params, "nested_encoder", mean, 2)
         terms = nested_vae_plus_loss(
-            self.errors(params, sample(keys[0], mean, log_variance), x),
+            self.errors(params, gaussian_sample(keys[0], mean, log_variance), x),
             mean,
             log_variance,
-            self.apply(params, "nested_decoder", sample(keys[1], *shared), 2),
+            self.apply(params, "nested_decoder", gaussian_sample(keys[1], *shared), 2),
             *shared,
             data_variance=state["spread"] ** 2 * x[0, 0].size,
             beta=beta_schedule(step, self.steps, self.beta),
             outer_weight=self.plus_outer_weight,
             agreement_weight=self.plus_agreement,
             bottleneck=self.plus_bottleneck,
+            weights=weights,
         )._asdict()
         for name, codes in {"outer": mean, "shared": shared[0]}.items():
-            state = state | {name: moving_average(state[name], PairMoments.of(codes)._asdict(), step)}
+            state = state | {
+                name: moving_average(state[name], PairMoments.of(codes, weights)._asdict(), step)
+            }
         return terms.pop("total"), terms, state
 
     def code(self, params: Tree, state: Tree, x: Array) -> Array:

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable
 
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 from fit_jax.data.dataset import Dataset
 from fit_jax.model import Tree
 from nested_vae_jax.models.twin import fit_twin, twin_codes
-from nested_vae_jax.pairs.components import subsample
+from nested_vae_jax.pairs.components import CLIP, subsample
 from nested_vae_jax.pairs.held_out import PairSplit
 
 Encode = Callable[[np.ndarray], np.ndarray]  # from rows to their codes
@@ -109,3 +111,11 @@ def read_out(weights: Tree, network: Encode, x: np.ndarray, rows: np.ndarray) ->
     """Returns the embedding of those rows of the encoded inputs `x`."""
     parts = [network(rows), *([twin_codes(weights["twin"], x, rows)] if "twin" in weights else [])]
     return (np.hstack(parts) @ weights["map"]).astype(np.float32)
+
+
+def traced_read_out(weights: Tree, codes: Array, flat: Array) -> Array:
+    """Works as `read_out` under `jit`, given the network's codes and the same N×D inputs."""
+    if twin := weights.get("twin"):
+        linear = jnp.matmul(flat.clip(-CLIP, CLIP) - twin["mean"], twin["axes"], precision="highest")
+        codes = jnp.hstack([codes, linear + twin["offset"]])
+    return jnp.matmul(codes, weights["map"], precision="highest")

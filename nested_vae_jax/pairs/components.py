@@ -11,7 +11,7 @@ COMPONENTS, SHARED_COMPONENTS = (
     30,
 )  # Offsets are fitted in all, and rows are compared in the leading ones.
 
-_CLIP = 5.0  # standard deviations. Without it, a column that is rarely set would make a component.
+CLIP = 5.0  # standard deviations. Without it, a column that is rarely set would make a component.
 _MAX_VALUES, _MIN_ROWS = 2**24, 256
 
 
@@ -31,7 +31,7 @@ def fit_components(x: np.ndarray, rows: np.ndarray, count: int, seed: int = 0, p
     if plain:
         pca = PCA(min(count, len(rows), x[:1].size), random_state=seed).fit(_flat(x[rows], np.inf))
         return {"mean": pca.mean_, "axes": pca.components_.T, "clip": np.array(np.inf)}
-    flat = _flat(x[subsample(rows, max(_MAX_VALUES // x[:1].size, _MIN_ROWS))], _CLIP).astype(float)
+    flat = _flat(x[subsample(rows, max(_MAX_VALUES // x[:1].size, _MIN_ROWS))], CLIP).astype(float)
     pca = PCA(min(count, *flat.shape), svd_solver="randomized", iterated_power=5, random_state=seed)
     with np.errstate(invalid="ignore"):  # Equal rows have no variance to explain.
         z = np.asarray(pca.fit_transform(flat))
@@ -43,7 +43,7 @@ def fit_components(x: np.ndarray, rows: np.ndarray, count: int, seed: int = 0, p
 def projected(components: Tree, x: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """Returns the components of those rows of the encoded inputs `x`."""
     mean, axes = components["mean"].astype(float), components["axes"].astype(float)
-    clip = float(components.get("clip", _CLIP))
+    clip = float(components.get("clip", CLIP))
     return np.concatenate([(_flat(block, clip) - mean) @ axes for block in blocks(x, rows)])
 
 

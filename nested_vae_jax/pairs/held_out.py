@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 import scipy
+from numpy.typing import ArrayLike
 
 from fit_jax.data.dataset import Dataset
 from fit_jax.data.splits import Split, hold_out
@@ -98,6 +99,31 @@ def _can_pair(data: Dataset) -> bool:
     return bool(np.sum(np.bincount(cells[0]) > 1) > 1)
 
 
+def _split_at(data: Dataset, aside: np.ndarray, by_group: bool, rng: np.random.Generator) -> PairSplit | None:
+    """Returns None if either part has too few pairs."""
+    kept = None if data.pairs is None else data.pairs[~np.isin(data.pairs, aside).any(axis=1)]
+    rest = replace(data, split=Split(np.setdiff1d(data.split.train, aside)), pairs=kept)
+    held = _held_out(data, aside, rng)
+    usable = held.pairs.shape[1] >= _MIN_PAIRS and held.unrelated.any() and _can_pair(rest)
+    return PairSplit(rest, held, by_group) if usable else None
+
+
+def given_split(data: Dataset, held_out: ArrayLike, seed: int) -> PairSplit:
+    """Splits the data at the rows that a user's own training left out."""
+    aside = np.unique(np.asarray(held_out))
+    if aside.dtype.kind not in "iu" or not len(aside) or not 0 <= aside[0] <= aside[-1] < len(data):
+        raise ValueError(f"held_out must be row numbers of the inputs, from 0 to {len(data) - 1}.")
+    apart = not np.isin(data.groups[aside], np.delete(data.groups, aside)).any()
+    if not (
+        found := _split_at(data, aside, apart and not data.pairs_are_found, np.random.default_rng([seed, 3]))
+    ):
+        raise ValueError(
+            f"The held-out rows, and the others, must each form {_MIN_PAIRS} pairs or more in several "
+            "groups. If the groups are small, hold out whole ones."
+        )
+    return found
+
+
 def split_pairs(data: Dataset, seed: int) -> PairSplit:
     """Splits the training data into a part to train on and held-out pairs.
 
@@ -115,11 +141,8 @@ def split_pairs(data: Dataset, seed: int) -> PairSplit:
         strata = np.zeros_like(data.groups) if data.pairs_are_found else data.groups
         share, copies = min(_ROW_SHARE, _MAX_ROWS / len(train)), getattr(data, "copies", None)
         aside = hold_out(train, strata, share, seed, copies)[1]
-    kept = None if data.pairs is None else data.pairs[~np.isin(data.pairs, aside).any(axis=1)]
-    rest = replace(data, split=Split(np.setdiff1d(train, aside)), pairs=kept)
-    held = _held_out(data, aside, rng)
-    if held.pairs.shape[1] >= _MIN_PAIRS and held.unrelated.any() and _can_pair(rest):
-        return PairSplit(rest, held, by_group)
+    if found := _split_at(data, aside, by_group, rng):
+        return found
     held = _held_out(data, train, rng)
     if not held.unrelated.any():  # The pairs link all rows, so any two that are not a pair stand in.
         held = held._replace(unrelated=~np.eye(len(held.unrelated), dtype=bool) | (len(held.unrelated) == 1))

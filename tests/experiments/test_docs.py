@@ -31,9 +31,13 @@ DECIMAL = re.compile(r"-?\d+\.\d+")
 
 
 def snippets():
-    """scanpy needs UMAP, which only a test with `with_umap` in its name may import."""
+    """scanpy needs UMAP, which only a test with `with_umap` in its name may import.
+
+    The tutorials and python.md (in test_own_models.py) run whole, as their snippets share variables.
+    """
     for page, text in PAGES.items():
-        for index, (code, shown) in enumerate([] if page.startswith("tutorial") else SNIPPET.findall(text)):
+        whole = page.startswith("tutorial") or page == "python"
+        for index, (code, shown) in enumerate([] if whole else SNIPPET.findall(text)):
             extra = "-with_umap_and_scanpy" if "import scanpy" in code else ""
             marks = [] if page == "README" else [pytest.mark.slow]
             yield pytest.param(code, shown, id=f"{page}-{index}{extra}", marks=marks)

@@ -12,8 +12,8 @@ import pytest
 from matplotlib.figure import Figure
 
 FOLDER = Path(__file__).parents[2] / "experiments" / "notebooks"
-COLAB = {"jax": "0.7.2", "jaxlib": "0.7.2", "flax": "0.11.2", "optax": "0.2.6", "numpy": "2.0.2"}
-COLAB |= {"pandas": "2.2.2", "scikit-learn": "1.6.1", "mlxtend": "0.23.4"}
+COLAB = {"jax": "0.7.2", "jaxlib": "0.7.2", "flax": "0.11.2", "optax": "0.2.8", "numpy": "2.1.3"}
+COLAB |= {"pandas": "2.2.3", "scikit-learn": "1.6.1", "mlxtend": "0.23.4"}
 EXPECTED = {
     "mrlns_own_modalities": lambda found: (
         found["accuracy"] > 0.9 and found["audit"].sufficiency.idxmin() == "noise"
@@ -25,7 +25,10 @@ EXPECTED = {
         and mixing(found["unlabelled"], found["measured"], found["instrument"], found["test"]) > 0.9
     ),
     "losses_in_flax_nnx": lambda found: (
-        found["accuracy"] > 0.8 and found["losses"][-1] < 0.7 * found["losses"][0]
+        found["accuracy"]["both halves"] > 0.93
+        and found["accuracy"]["top half alone"] > 0.75
+        and found["readable"]["digit", "code"] > 0.9
+        and found["readable"]["scanner", "code"] < 0.45 < 0.95 < found["readable"]["scanner", "scans"]
     ),
 }
 PICTURES = {"mrlns_own_modalities": 3, "nested_vae_own_pairs": 4, "losses_in_flax_nnx": 1}

@@ -226,7 +226,9 @@ def test_numpy_networks_equal_the_trained_ones(xor):
     samples, params = xor[0], xor[1].results[0].params
     xs, seen = [x[:3].astype(np.float32) for x in samples.inputs], np.array([[1, 1], [1, 0], [0, 1]], bool)
     model = xor[1].weights[0]["experts"]["networks"] | {"folds": {"0": params}, "base": np.zeros(2)}
-    joint, own = network.FoldNetwork(64, 64, 2).apply({"params": params}, network.embedded(model, xs), seen)
+    joint, own, _ = network.FoldNetwork(64, 64, 2).apply(
+        {"params": params}, network.embedded(model, xs), seen
+    )
     ours = network.NetworkExpert({}).outputs(model, xs)
     np.testing.assert_allclose(ours[0].swapaxes(0, 1), own, atol=1e-4)
     np.testing.assert_allclose(ours[1](seen), joint, atol=1e-4)
