@@ -53,7 +53,7 @@ nav:
       - Overview: index.md
       - Which method to use: choosing.md
   - Tutorials:
-      - From a raw table to an audit: tutorial-mrlns.md
+      - From sound and a table to the sources to keep: tutorial-mrlns.md
       - From sites and batches to corrected values: tutorial-nested-vae.md
   - In Python:
       - Your own data: own-data.md

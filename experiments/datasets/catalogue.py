@@ -33,7 +33,6 @@ DATASETS = {
         multimodal.ravdess_clips,
         "Livingstone and Russo (2018), with faces and folds by Luna-Jiménez et al. (2022). "
         "CC BY-NC-SA 4.0: not for commercial use.",
-        ("soundfile",),
         member="ravdess.csv",
     ),
     "tcga": PublicData(

@@ -7,6 +7,7 @@ from pathlib import Path, PurePosixPath
 
 import numpy as np
 import pandas as pd
+import soundfile
 from scipy.io import loadmat
 from scipy.signal import resample_poly
 from tqdm import tqdm
@@ -21,8 +22,6 @@ _RATE = 16_000
 
 def _clip(wav: bytes) -> bytes:
     """Returns 16 kHz Opus, without the first 0.75 s and the last 0.5 s."""
-    import soundfile
-
     sound, rate = soundfile.read(io.BytesIO(wav), always_2d=True)
     sound = resample_poly(sound.mean(axis=1), _RATE, rate)[3 * _RATE // 4 : -_RATE // 2]
     soundfile.write(clip := io.BytesIO(), sound, _RATE, "OPUS", format="OGG", compression_level=0.93)

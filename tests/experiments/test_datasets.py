@@ -15,6 +15,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import soundfile
 from scipy.io import savemat
 
 from experiments.datasets import DATASETS, fetch
@@ -196,7 +197,6 @@ def test_office_has_the_roots_of_shares(host):
 
 
 def test_ravdess_joins_each_face_to_its_trimmed_clip(host):
-    soundfile = pytest.importorskip("soundfile")
     time, pitches = np.arange(2 * 48_000) / 48_000, {"01-05-01-01-01-03": 400, "01-01-01-01-01-22": 800}
     with zipfile.ZipFile(recordings := io.BytesIO(), "w") as archive:
         for name, pitch in pitches.items():

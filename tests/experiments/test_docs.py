@@ -1,5 +1,4 @@
 import contextlib
-import gzip
 import io
 import pickle
 import re
@@ -88,9 +87,8 @@ def prepared(real_data, tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
-def test_the_mrlns_tutorial(real_data, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    Path("adult.data").write_bytes(gzip.decompress((real_data / "adult/adult.data.gz").read_bytes()))
+def test_the_mrlns_tutorial(prepared):
+    prepared("ravdess_clips")
     run_tutorial("tutorial-mrlns")
 
 
