@@ -103,8 +103,13 @@ def main(table: str, folder: str, file: str, *wanted: str) -> None:
     if not Path(file).exists():
         pd.DataFrame(columns=_COLUMNS).to_csv(file, index=False)
     for name in sets:
+        try:
+            tasks = list(_TABLES[table][0][name](Path(folder)))
+        except FileNotFoundError as error:
+            print(f"Skipping {name}, as there is no {error.filename}.", file=sys.stderr)
+            continue
         for method in methods:
-            for number, task in enumerate(_TABLES[table][0][name](Path(folder))):
+            for number, task in enumerate(tasks):
                 if method in _SLOW and task.seed > 2:
                     continue
                 if pd.read_csv(file).query("data == @name and method == @method and task == @number").empty:
@@ -114,7 +119,8 @@ def main(table: str, folder: str, file: str, *wanted: str) -> None:
                     pd.DataFrame(lines).to_csv(file, mode="a", header=False, index=False)
             jax.clear_caches()
     order = pd.MultiIndex.from_product([sets, methods], names=["data", "method"]).to_frame(index=False)
-    print(summary(order.merge(pd.read_csv(file))))
+    results = order.merge(pd.read_csv(file))
+    print(summary(results) if len(results) else "There are no results.")
 
 
 if __name__ == "__main__":

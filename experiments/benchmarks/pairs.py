@@ -161,4 +161,7 @@ if __name__ == "__main__":
     warnings.simplefilter("ignore", UserWarning)
     machine.keep_compiled_programs()
     for row in sys.argv[2:] or ROWS:
-        print(f"{row}\n\n{summary(pd.DataFrame(ROWS[row](Path(sys.argv[1]))))}\n", flush=True)
+        try:
+            print(f"{row}\n\n{summary(pd.DataFrame(ROWS[row](Path(sys.argv[1]))))}\n", flush=True)
+        except FileNotFoundError as error:
+            print(f"Skipping {row}, as there is no {error.filename}.", file=sys.stderr)

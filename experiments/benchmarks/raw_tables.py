@@ -36,12 +36,15 @@ class RawTable(NamedTuple):
 
 
 def tables(folder: Path) -> Iterator[RawTable]:
-    reviews, texts = pd.read_csv(folder / "tables/reviews.csv.gz"), ("Title", "Review Text")
-    facts = ["Age", "Positive Feedback Count", "Division Name", "Department Name", "Class Name"]
-    modalities = {"notes": list(texts), "facts": facts}
-    yield RawTable(
-        "reviews", reviews[[*texts, *facts]], reviews["Recommended IND"], modalities, texts, splits=1
-    )
+    if (path := folder / "tables/reviews.csv.gz").exists():
+        reviews, texts = pd.read_csv(path), ("Title", "Review Text")
+        facts = ["Age", "Positive Feedback Count", "Division Name", "Department Name", "Class Name"]
+        modalities = {"notes": list(texts), "facts": facts}
+        yield RawTable(
+            "reviews", reviews[[*texts, *facts]], reviews["Recommended IND"], modalities, texts, splits=1
+        )
+    else:
+        print(f"Skipping reviews, as there is no {path}.", file=sys.stderr)
 
     adult = pd.read_csv(folder / "adult/adult.data.gz", header=None).add_prefix("column_").head(6000)
     income, numbers = adult.pop("column_14"), list(adult.select_dtypes("number"))

@@ -18,6 +18,7 @@ import pytest
 import soundfile
 from scipy.io import savemat
 
+from experiments.benchmarks import multimodal
 from experiments.datasets import DATASETS, fetch
 from experiments.datasets.__main__ import main
 from experiments.datasets.catalogue import SOURCES
@@ -194,6 +195,32 @@ def test_office_has_the_roots_of_shares(host):
     np.testing.assert_allclose(file["x"], [[0.6, 0.8]] * 4, rtol=1e-6)
     assert file["domain"].tolist() == ["Caltech10", "amazon", "dslr", "webcam"]
     assert file["group"].tolist() == list("0123")
+
+
+def test_views_become_rows_with_labels_from_zero(host):
+    views = np.empty((1, 2), object)
+    views[0] = [np.array([[1, 2, 3]]), np.array([[4, 5, 6], [7, 8, 9]])]
+    host.offer("scene15", written(savemat, {"X": views, "gt": [[1], [1], [15]]}))
+    scenes = {name: array.tolist() for name, array in np.load(fetch("scene15", ".")).items()}
+    assert scenes == {"view1": [[1], [2], [3]], "view2": [[4, 7], [5, 8], [6, 9]], "label": [0, 0, 14]}
+    host.offer("mfeat", *(f"0,1,0\n{view},0.5,9\n".encode() for view in range(6)))
+    digits = np.load(fetch("mfeat", "."))
+    assert (digits["label"].tolist(), digits["kar"].tolist()) == ([9], [[2, 0.5]])
+
+
+def test_an_r_file_gives_arrays_that_need_no_pickle(host):
+    rdata = pytest.importorskip("rdata")
+    cells = pd.DataFrame({"dataset": ["half", "t293"], "cell_type": ["jurkat", "t293"]})
+    content = {"meta_data": cells, "scaled_pcs": pd.DataFrame({"X1": [0.5, 2]})}
+    rdata.write_rda("source.rda", {"cell_lines": content})
+    host.offer("jurkat", Path("source.rda").read_bytes())
+    found = {name: array.tolist() for name, array in np.load(fetch("jurkat", ".")).items()}
+    assert found == {"x": [[0.5], [2]], "domain": ["half", "t293"], "group": ["jurkat", "t293"]}
+
+
+def test_a_benchmark_skips_the_data_that_is_not_public(capsys):
+    multimodal.main("main", ".", "scores.csv", "utd_mhad")
+    assert "Skipping utd_mhad, as there is no multimodal" in capsys.readouterr().err
 
 
 def test_ravdess_joins_each_face_to_its_trimmed_clip(host):
