@@ -15,7 +15,7 @@ def log_normalised(counts: np.ndarray, totals: np.ndarray | None = None) -> np.n
     """Returns log(1 + 10,000·count/total) for N×G counts. By default, the totals are the rows' sums."""
     counts = np.asarray(counts, np.float32)
     totals = np.nansum(counts, axis=1, dtype=float) if totals is None else totals
-    return np.log1p(counts * np.float32(_TOTAL / np.where(totals > 0, totals, 1))[:, None])
+    return np.log1p(counts * (_TOTAL / np.where(totals > 0, totals, 1)).astype(np.float32)[:, None])
 
 
 class Counts(Vector):
