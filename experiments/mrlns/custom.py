@@ -71,7 +71,7 @@ class Custom(ModalityStudy):
             )
         if classes:
             warn_of_absent_classes(parts.splits, truth, known)
-        self.names, self._has_split = [each.name for each in features], "split" in flags
+        self.names, self._has_split = [each.name for each in features], "split" in flags and not options.folds
         self.folds = [{"fold": fold + 1} for fold in range(options.folds)] if options.folds else [{}]
         self._labels_as_given, self._classes, self._parts = labels, known, parts
         self._splits = dict(zip(map(setting_name, self.folds), parts.splits, strict=True))

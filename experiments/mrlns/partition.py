@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from experiments.harness.errors import UserError, as_user_error
+from experiments.harness.errors import UserError, as_user_error, listed
 from experiments.readers import labelled
 from experiments.readers.source import Source
 from fit_jax.data.columns import key
@@ -38,6 +38,37 @@ def _default_group(source: Source, strata: np.ndarray) -> pd.Series | None:
     )
 
 
+def _given_folds(name: str, values: np.ndarray, count: int) -> list[Split]:
+    """Each value of the column names the test rows of one fold."""
+    numbers, names = labelled.classes("split", name, values)
+    if len(names) != count or any(each.strip().casefold() in ("train", "test") for each in names):
+        raise UserError(
+            f"With --folds={count}, --split names each row's fold, and '{name}' has {listed(names)}. Give a "
+            f"column with {count} folds, or leave one flag out."
+        )
+    return [Split(np.flatnonzero(numbers != k), test=np.flatnonzero(numbers == k)) for k in range(count)]
+
+
+def _note_on_shared_groups(
+    split: Split,
+    flags: Mapping[str, str],
+    named: np.ndarray | None,
+    names: Sequence[str],
+    groups: np.ndarray | None,
+    column: str,
+) -> str:
+    """Refuses a split that divides the groups of `--group`. Other groups that it divides get a sentence."""
+    if "group" in flags and len(shared := shared_groups(split, np.asarray(named))):
+        raise UserError(
+            f"--split: '{flags['split']}' divides {len(shared)} of the groups, such as '{names[shared[0]]}'. "
+            "Keep each in one part, or leave out --split or --group."
+        )
+    if groups is None or not (known := np.isin(groups[split.test], groups[split.train])).any():
+        return ""
+    twins = f"share their '{column}' or all their features with" if column else "are copies of"
+    return f" {known.sum():,} of its test rows {twins} training rows, which flatters the scores."
+
+
 def partition(
     source: Source,
     flags: Mapping[str, str],
@@ -58,29 +89,26 @@ def partition(
     kept = f" The rows of each of the {len(names):,} groups in '{column}' stay together." if column else ""
     if groups is not None and groups.max() + 1 < (len(names) or len(labels)):
         kept += " Identical rows stay together."
-    if folds and "split" in flags:
-        raise UserError("--folds makes its own test rows, so it cannot go with --split. Leave one out.")
     if folds:
-        with as_user_error("--folds: "):
-            outer = cross_validation(labels, classes, groups, folds)
+        if "split" in flags:
+            outer = _given_folds(flags["split"], columns["split"], folds)
+        else:
+            with as_user_error("--folds: "):
+                outer = cross_validation(labels, classes, groups, folds)
         splits = [
             Split(*hold_out(train, strata, _VALIDATION, groups=groups), test) for train, _, test in outer
         ]
         if not all(len(split.valid) for split in splits):
             raise UserError("--folds: too few rows or groups are left to validate on. Give more of them.")
-        note = f"Cross-validated over {folds} folds, of which the first has {splits[0].sizes}."
+        source_of = f" from '{flags['split']}'" if "split" in flags else ""
+        note = f"Cross-validated over {folds} folds{source_of}, of which the first has {splits[0].sizes}."
+        for split in outer if "split" in flags else ():
+            kept = _note_on_shared_groups(split, flags, named, names, groups, column) or kept
         return Partition(splits, groups, True, note + kept)
     if column and "split" not in flags and len(names) < 3:
         raise UserError(f"--group: '{column}' has 2 groups, and it takes 3 to train, validate and test.")
     split, note = labelled.split(flags.get("split", ""), columns.get("split"), strata, groups)
-    if "group" in flags and len(shared := shared_groups(split, np.asarray(named))):
-        raise UserError(
-            f"--split: '{flags['split']}' divides {len(shared)} of the groups, such as '{names[shared[0]]}'. "
-            "Keep each in one part, or leave out --split or --group."
-        )
-    if groups is not None and (known := np.isin(groups[split.test], groups[split.train])).any():
-        twins = f"share their '{column}' or all their features with" if column else "are copies of"
-        kept = f" {known.sum():,} of its test rows {twins} training rows, which flatters the scores."
+    kept = _note_on_shared_groups(split, flags, named, names, groups, column) or kept
     given = np.unique(np.asarray(columns.get("split", []), str))
     drawn = "valid" not in (labelled.SPLITS[word.strip().casefold()] for word in given)
     note = note.partition(" If rows share")[0] if column else note.replace("with --split", "with --group")

@@ -86,7 +86,9 @@ class CustomOptions(DataOptions):
         "name:before:_. By default, a column of ids in which some repeat.",
     ] = ""
     folds: Annotated[
-        int | None, "Cross-validates over this many folds of test rows. 'auto' is one split.", "[2, 100]"
+        int | None,
+        "Cross-validates over this many folds of test rows, which --split may name. 'auto' is one split.",
+        "[2, 100]",
     ] = None
     id: IdName = ""
     image_size: ImageSize = 64

@@ -89,6 +89,17 @@ def test_with_groups_no_score_comes_from_recognising_the_person(shell):
     assert shell.means("leaky")["trees", "accuracy"] > 0.95
 
 
+def test_given_folds_are_kept_and_may_not_divide_a_group(shell):
+    """The labels are reversed in one fold, which fails only if exactly its rows are tested together."""
+    fold = np.digitize(PERSON, [10, 20])
+    np.savez("d.npz", **VIEWS, label=LABEL ^ (fold == 2), person=PERSON, fold=fold, mixed=np.arange(240) % 3)
+    command = f"{CUSTOM} --methods=linear --nocontrols --group=person --folds=3"
+    shell.refused(f"{command} --split=mixed", "divides 24 of the groups")
+    shell.refused(f"{command} --split=person", "--folds=3", "'person' has")
+    accuracy = shell(f"{command} --split=fold").results()["linear", 0].xs("accuracy", level="metric")
+    assert accuracy["fold=3"] < 0.2 and min(accuracy["fold=1"], accuracy["fold=2"]) > 0.7
+
+
 def test_values_have_their_own_scaling_in_each_fold_and_validation_scores_stay_held_out(shell):
     """`mrlns_plus` and `trees` train on the validation rows that were drawn, and could know them by heart."""
     np.savez("d.npz", **VIEWS, label=RNG.normal(100, 10, 240))
