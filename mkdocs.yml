@@ -58,6 +58,7 @@ nav:
   - In Python:
       - Your own data: own-data.md
       - Columns: columns.md
+      - Sound, photos and encoders: encoders.md
       - The audit: audit.md
       - Removing batches and sites: domains.md
       - Pairs: pairs.md

@@ -46,7 +46,7 @@ def age_errors(train: pd.DataFrame, test: pd.DataFrame, vectors: np.ndarray, see
     found = {
         "ridge on the embeddings": ridge.fit(vectors[train.index], train.age).predict(vectors[test.index])
     }
-    for name, kinds in {"embeddings": {"photo": f"image:{_ENCODER}"}, "thumbnail": {"x": "table"}}.items():
+    for name, kinds in {"embeddings": {"photo": f"image:{_ENCODER}"}, "thumbnails": None}.items():
         model = MRLNSRegressor(kinds=kinds, random_state=seed).fit(train[["photo"]], train.age)
         found[f"mrlns_plus on the {name}"] = model.predict(test[["photo"]])
     return {name: np.abs(ages - test.age).mean() for name, ages in found.items()}

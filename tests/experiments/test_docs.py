@@ -1,4 +1,5 @@
 import contextlib
+import importlib.util
 import io
 import pickle
 import re
@@ -9,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import soundfile
 from PIL import Image
 
 import mrlns_jax
@@ -157,6 +159,13 @@ def write_stand_ins(real_data):
     for row, label in enumerate(labels):
         (folder := Path("photos", str(row % 2), str(label))).mkdir(parents=True, exist_ok=True)
         Image.fromarray(rng.integers(256, size=(8, 12, 3), dtype=np.uint8)).save(folder / f"{row}.png")
+    clips = pd.DataFrame(
+        {"clip": [f"{row}.wav" for row in range(60)], "emotion": labels, "face": table.text_1}
+    )
+    Path("ravdess").mkdir()
+    clips.assign(actor=clips.index // 3, fold=clips.index // 12).to_csv("ravdess/ravdess.csv", index=False)
+    for name in clips["clip"]:
+        soundfile.write(Path("ravdess", name), rng.normal(0, 0.1, 800), 8000)
     part = {name: rng.normal(size=(20, 6, 3)) for name in ("text", "audio", "vision")} | {
         "labels": rng.normal(size=20)
     }
@@ -183,6 +192,8 @@ def test_each_command_runs_at_a_small_size(shell, real_data, tiny_bert):
         parsed = flags.parse(binary, arguments)
         if parsed.mode == "predict":
             assert "Wrote 60 rows" in shell(command).out
+            continue
+        if "=audio:" in command and not importlib.util.find_spec("torch"):
             continue
         values, folder = flags.resolve(binary, parsed.given).values, parsed.workdir or index
         changes = {key: value for key, value in small.items() if key in values}
