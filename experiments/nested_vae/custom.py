@@ -38,7 +38,7 @@ from fit_jax.fitted import Fitted
 from fit_jax.metric import Metric
 from fit_jax.model import Tree
 from nested_vae_jax.domains.covariates import Kept
-from nested_vae_jax.inputs.labels import refuse_continuous, warn_of_minus_one
+from nested_vae_jax.inputs.labels import refuse_continuous, refuse_minus_one
 from nested_vae_jax.inputs.registry import Registry
 from nested_vae_jax.inputs.scales import scale_of, with_inferred_kind
 from nested_vae_jax.methods import MODELS
@@ -193,7 +193,8 @@ class CustomPairs(PairStudy):
         else:
             self.group, self.group_names = labelled.classes("group", name, labels)
         if not options.unlabelled:
-            warn_of_minus_one(self.group_names, "give --unlabelled=-1")
+            with as_user_error():
+                refuse_minus_one(self.group_names, "--unlabelled=-1", "--unlabelled=none")
 
     def _read_domains(self, source: Source, nuisances: Sequence[str]) -> None:
         self.pairs_cross_domains = bool(nuisances)

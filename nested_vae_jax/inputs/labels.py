@@ -1,6 +1,5 @@
 """Turns the arguments of `NestedVAE.fit` into groups, domains, covariates and pairs."""
 
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -42,15 +41,17 @@ def group_numbers(name: str, labels: Any, count: int, unlabelled: Any) -> np.nda
     labels[unknown] = next(iter(labels[~unknown]), 0)
     numbers = np.where(unknown.ravel()[:count], -1, numbered(name, labels, np.arange(count)))
     if unlabelled is None:
-        warn_of_minus_one(pd.unique(labels.ravel()), "give NestedVAE(unlabelled=-1)")
+        refuse_minus_one(pd.unique(labels.ravel()), "NestedVAE(unlabelled=-1)", "unlabelled=np.nan")
     return numbers.astype(np.int32)
 
 
-def warn_of_minus_one(distinct: Any, cure: str) -> None:
-    """Warns if −1 seems to mean unlabelled: it is the only negative label among three or more."""
+def refuse_minus_one(distinct: Any, as_marker: str, as_group: str) -> None:
+    """Refuses a −1 that may mean unlabelled: the only negative label among three or more."""
     negative = [str(label) for label in distinct if str(label).startswith("-")]
     if negative in (["-1"], ["-1.0"]) and len(distinct) > 2:
-        warnings.warn(f"The group -1 is paired like any other. If it means unlabelled, {cure}.", stacklevel=4)
+        raise ValueError(
+            f"The group -1 may mean unlabelled. If it does, give {as_marker}. If not, give {as_group}."
+        )
 
 
 def refuse_continuous(labels: Any, cure: str) -> None:

@@ -34,7 +34,7 @@ def test_empty_cells_and_a_marker_both_mean_unlabelled(shell):
     shell(f"{command} --data=marked.csv --unlabelled=-1 --workdir=marked")
     pd.testing.assert_series_equal(shell.results("marked"), shell.results())
     assert shell.means()["linear", "group_f1"] > 0.95
-    assert "--unlabelled=-1" in shell(f"{command} --data=marked.csv --workdir=warned").err
+    shell.refused(f"{command} --data=marked.csv --workdir=unclear", "--unlabelled=-1", "--unlabelled=none")
 
 
 def test_a_new_domain_does_not_read_as_forgotten(shell):

@@ -76,8 +76,10 @@ def test_every_way_to_mark_an_unlabelled_row_gives_the_same_model():
     for model, groups in (linear(unlabelled=-1), np.where(known, KIND, -1)), (linear(), names):
         np.testing.assert_array_equal(model.fit_transform(X, groups, BATCH), expected)
     assert model.score(X, names) > 0.95
-    with pytest.warns(UserWarning, match="unlabelled=-1"):
+    with pytest.raises(ValueError, match="unlabelled=-1"):
         linear().fit(X, np.where(known, KIND, -1), BATCH)
+    as_a_group = linear(unlabelled=np.nan).fit_transform(X, KIND - 1, BATCH)
+    np.testing.assert_array_equal(as_a_group, linear().fit_transform(X, KIND, BATCH))
     assert linear().fit(X, np.where(known, KIND, None)).score(X, KIND) > 0.9
 
 
