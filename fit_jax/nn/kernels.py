@@ -153,6 +153,10 @@ def convolve(x: Array, kernel: Array, *_: object, **__: object) -> Array:
         return jax.lax.conv_general_dilated(
             x, kernel, (1, 1), "VALID", dimension_numbers=("NHWC", "HWIO", "NHWC")
         )
+    if kernel.shape[3] < kernel.shape[2]:  # Shifting the products then moves less memory than the inputs.
+        y = x.reshape(-1, x.shape[-1]) @ kernel.transpose(2, 0, 1, 3).reshape(x.shape[-1], -1)
+        y = y.reshape(*x.shape[:-1], 4, -1)
+        return y[:, :-1, :-1, 0] + y[:, :-1, 1:, 1] + y[:, 1:, :-1, 2] + y[:, 1:, 1:, 3]
     windows = jnp.concatenate([x[:, :-1, :-1], x[:, :-1, 1:], x[:, 1:, :-1], x[:, 1:, 1:]], axis=-1)
     rows = windows.reshape(-1, windows.shape[-1])
     return (rows @ kernel.reshape(windows.shape[-1], -1)).reshape(*windows.shape[:-1], -1)

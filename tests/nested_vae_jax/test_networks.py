@@ -10,8 +10,9 @@ from nested_vae_jax.models.networks import Networks
 RNG = np.random.default_rng(0)
 
 
-def test_a_convolution_of_blocks_is_lax_conv_with_an_8x8_kernel_and_stride_4():
-    images, kernel = RNG.normal(size=(2, 16, 12, 3)), RNG.normal(size=(8, 8, 3, 5))
+@pytest.mark.parametrize("outputs", [5, 50])
+def test_a_convolution_of_blocks_is_lax_conv_with_an_8x8_kernel_and_stride_4(outputs):
+    images, kernel = RNG.normal(size=(2, 16, 12, 3)), RNG.normal(size=(8, 8, 3, outputs))
     expected = jax.lax.conv_general_dilated(
         images, kernel, (4, 4), "VALID", dimension_numbers=("NHWC", "HWIO", "NHWC")
     )
