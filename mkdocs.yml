@@ -55,20 +55,15 @@ nav:
   - Tutorials:
       - From sound and a table to the sources to keep: tutorial-mrlns.md
       - From sites and batches to corrected values: tutorial-nested-vae.md
-  - In Python:
+  - Using it:
       - Your own data: own-data.md
-      - Columns: columns.md
       - Sound, photos and encoders: encoders.md
-      - The audit: audit.md
-      - Removing batches and sites: domains.md
-      - Pairs: pairs.md
-      - Losses and the training engine: python.md
-  - On the command line:
-      - Your own files: own-files.md
-      - Reports and metrics: reports.md
-      - Flags, sweeps and resuming: command-line.md
+      - Commands and reports: command-line.md
+      - Your own JAX code: python.md
   - Our methods:
       - mrlns_plus: mrlns-plus.md
+      - The audit: audit.md
+      - Removing batches and sites: domains.md
       - nested_vae_plus: nested-vae-plus.md
   - The papers' results:
       - MRLNS: mrlns.md

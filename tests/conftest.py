@@ -95,7 +95,15 @@ def tiny_bert(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def real_data():
-    """The folder of real data sets, laid out as docs/development.md says."""
+    """The folder of real data sets, as `python -m experiments.datasets` fills it."""
     if not os.environ.get(DATA_VARIABLE):
         pytest.skip(f"{DATA_VARIABLE} does not name a folder of real data")
     return Path(os.environ[DATA_VARIABLE]).resolve()
+
+
+@pytest.fixture(scope="session")
+def licensed_data(real_data):
+    """The same folder, if it also has the data sets that each user must get from their makers."""
+    if not all((real_data / name).exists() for name in ("mosi", "utkface")):
+        pytest.skip(f"{real_data} lacks CMU-MOSI or UTKFace")
+    return real_data

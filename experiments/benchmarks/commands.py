@@ -73,6 +73,25 @@ def _synthetic() -> Iterator[str]:
     yield str(measured(binary("mrlns --experiment=synthetic --preset=paper")))
 
 
+def _short() -> Iterator[str]:
+    """The second command finds the first one's compiled programs."""
+    command = "mrlns --experiment=synthetic --preset=paper --methods=mrlns --seeds=2 --epochs=5"
+    for start in ("first", "second"):
+        yield f"{start} start: {measured(binary(f'{command} --workdir={start}'))}"
+
+
+def _load() -> Iterator[str]:
+    """Imports, loads a saved `mrlns_plus` and predicts. The last line is what no estimator can avoid."""
+    start = "import numpy as np; from mrlns_jax import MRLNSClassifier as Model; x = np.random.rand(500, 20)"
+    measured(["-c", f"{start}; Model().fit(x, x[:, 0] > 0.5).save('model.npz')"])
+    programs = {
+        "loading": f"{start}; Model.load('model.npz').predict(x)",
+        "floor": "import jax, sklearn.base",
+    }
+    for name, program in programs.items():
+        yield f"{name}: {sorted(measured(['-c', program]) for _ in range(5))[2]}"
+
+
 def _dmd() -> Iterator[str]:
     """The second command finds the first one's compiled programs."""
     _write(files.write_clips, "mosi.pkl", "mosi")
@@ -158,7 +177,21 @@ def _mosei() -> Iterator[str]:
     yield f"{cost}: {cost.gigabytes / size:.2f} times the file's {size:.2f} GB"
 
 
-_ROWS = _help, _demo, _synthetic, _dmd, _growth, _plus, _probes, _dcor, _streaming, _tables, _mosei
+_ROWS = (
+    _help,
+    _load,
+    _demo,
+    _short,
+    _synthetic,
+    _dmd,
+    _growth,
+    _plus,
+    _probes,
+    _dcor,
+    _streaming,
+    _tables,
+    _mosei,
+)
 ROWS = {function.__name__[1:]: function for function in _ROWS}
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Compares `nested_vae_plus` with its linear twin, PCA and Harmony. docs/pairs.md has the tables.
+"""Compares `nested_vae_plus` with its linear twin, PCA and Harmony. docs/nested-vae-plus.md has the table.
 
 Usage: python -m experiments.benchmarks.pairs DATA_FOLDER [ROW ...]. `cells` needs `harmonypy`,
 from the `peers` extra, and `fashion` needs Debian's `dataset-fashion-mnist`.

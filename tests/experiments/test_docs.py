@@ -11,7 +11,6 @@ import numpy as np
 import pandas as pd
 import pytest
 import soundfile
-from PIL import Image
 
 import mrlns_jax
 import nested_vae_jax
@@ -32,16 +31,12 @@ DECIMAL = re.compile(r"-?\d+\.\d+")
 
 
 def snippets():
-    """scanpy needs UMAP, which only a test with `with_umap` in its name may import.
-
-    The tutorials and python.md (in test_own_models.py) run whole, as their snippets share variables.
-    """
+    """The tutorials and python.md (in test_own_models.py) run whole, as their snippets share variables."""
     for page, text in PAGES.items():
         whole = page.startswith("tutorial") or page == "python"
         for index, (code, shown) in enumerate([] if whole else SNIPPET.findall(text)):
-            extra = "-with_umap_and_scanpy" if "import scanpy" in code else ""
             marks = [] if page == "README" else [pytest.mark.slow]
-            yield pytest.param(code, shown, id=f"{page}-{index}{extra}", marks=marks)
+            yield pytest.param(code, shown, id=f"{page}-{index}", marks=marks)
 
 
 def run_snippet(code, shown, names):
@@ -69,8 +64,6 @@ def run_tutorial(page):
 def test_each_python_snippet_does_what_it_asserts_or_shows(code, shown, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert "assert " in code or shown
-    if "import scanpy" in code:
-        pytest.importorskip("scanpy")
     run_snippet(code, shown, {})
 
 
@@ -141,27 +134,13 @@ def test_each_command_has_valid_flags(command):
 
 def write_stand_ins(real_data):
     """A file for each name that the manual's commands use."""
-    real = {
-        "fashion": "mnist",
-        "mnist": "mnist",
-        "adult": "adult",
-        "utkface64.tar.gz": "utkface/utkface64.tar.gz",
-    }
-    real |= {name: f"tables/{name}" for name in ("mice.csv.gz", "reviews.csv.gz")}
-    real |= {"mosi_utterance.npz": "mosi/mosi_utterance.npz", "uci_mfeat.npz": "mfeat/uci_mfeat.npz"}
+    real = {"data": "", "utkface64.tar.gz": "utkface/utkface64.tar.gz"}
     for name, target in (real | {"label.csv": "mosi/label.csv", "sdk": "mosi"}).items():
         Path(name).symlink_to(real_data / target)
     mosi_glove.write(real_data / "mosi", Path("mosi_glove.npz"))
     rng, labels = np.random.default_rng(0), np.arange(60) % 3
-    table = pd.DataFrame(rng.normal(size=(60, 4)), columns=["text_1", "text_2", "audio_1", "audio_2"])
-    table.assign(label=labels).to_csv("mine.csv")
-    table.to_csv("new.csv")
-    for row, label in enumerate(labels):
-        (folder := Path("photos", str(row % 2), str(label))).mkdir(parents=True, exist_ok=True)
-        Image.fromarray(rng.integers(256, size=(8, 12, 3), dtype=np.uint8)).save(folder / f"{row}.png")
-    clips = pd.DataFrame(
-        {"clip": [f"{row}.wav" for row in range(60)], "emotion": labels, "face": table.text_1}
-    )
+    clips = pd.DataFrame({"clip": [f"{row}.wav" for row in range(60)], "emotion": labels})
+    clips["face"] = rng.normal(size=60)
     Path("ravdess").mkdir()
     clips.assign(actor=clips.index // 3, fold=clips.index // 12).to_csv("ravdess/ravdess.csv", index=False)
     for name in clips["clip"]:
@@ -175,9 +154,9 @@ def write_stand_ins(real_data):
 
 
 @pytest.mark.slow
-def test_each_command_runs_at_a_small_size(shell, real_data, tiny_bert):
+def test_each_command_runs_at_a_small_size(shell, licensed_data, tiny_bert):
     """With one seed, one epoch and one method. They run in order, as some apply another's model."""
-    write_stand_ins(real_data)
+    write_stand_ins(licensed_data)
     small = {
         "train_rows": 64,
         "test_rows": 32,
@@ -191,7 +170,7 @@ def test_each_command_runs_at_a_small_size(shell, real_data, tiny_bert):
         binary = {"mrlns": MRLNS, "nested-vae": NESTED_VAE}[name]
         parsed = flags.parse(binary, arguments)
         if parsed.mode == "predict":
-            assert "Wrote 60 rows" in shell(command).out
+            assert re.search(r"Wrote (1,080|1,556) rows", shell(command).out)
             continue
         if "=audio:" in command and not importlib.util.find_spec("torch"):
             continue

@@ -43,11 +43,11 @@ def assert_as_recorded(errors, folder):
 
 
 @pytest.fixture
-def scores(shell, real_data, monkeypatch):
+def scores(shell, licensed_data, monkeypatch):
     """Runs a command in a folder that has the data, and returns its means over the seeds."""
     monkeypatch.chdir(os.environ.get("MRLNS_NESTED_VAE_RUNS", "."))
     if not Path("mosi_glove.npz").exists():
-        mosi_glove.write(real_data / "mosi", Path("mosi_glove.npz"))
+        mosi_glove.write(licensed_data / "mosi", Path("mosi_glove.npz"))
     return lambda command, folder: (
         shell(f"{command} --workdir=runs/{folder}").means(f"runs/{folder}").unstack()
     )
@@ -75,8 +75,8 @@ def test_fine_tuned_bert_comes_near_the_published_figures(scores):
     assert_as_recorded(found.mae, "bert")
 
 
-def test_mrlns_plus_and_the_audit_see_through_the_over_fitted_vision(scores, shell, real_data):
-    data = f"--data={real_data}/mosi/mosi_utterance.npz --split=split_safe"
+def test_mrlns_plus_and_the_audit_see_through_the_over_fitted_vision(scores, shell, licensed_data):
+    data = f"--data={licensed_data}/mosi/mosi_utterance.npz --split=split_safe"
     found = scores(f"{RUN} {data} --methods=mrlns_plus,linear --seeds=1", "spurious")
     assert found.mae.mrlns_plus <= RIDGE_ON_BERT_MAE + 0.02
     (verdict,) = (line for line in shell.out.splitlines() if line.startswith("| vision "))

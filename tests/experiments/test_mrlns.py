@@ -115,8 +115,8 @@ def test_a_random_split_is_disjoint_whole_and_stratified():
 
 
 @pytest.mark.slow
-def test_mrlns_beats_ridge_on_real_mosi(shell, real_data):
-    data = real_data / "mosi" / "mosi_utterance.npz"
+def test_mrlns_beats_ridge_on_real_mosi(shell, licensed_data):
+    data = licensed_data / "mosi" / "mosi_utterance.npz"
     command = f"mrlns --experiment=custom --data={data} --modalities=text_glove,audio --label=label"
     means = shell(command + " --split=split_standard --methods=mrlns,linear").means()
     assert means["mrlns", "mae"] < min(1.183, means["linear", "mae"])

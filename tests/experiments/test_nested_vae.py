@@ -247,8 +247,8 @@ def test_nested_vae_plus_on_all_six_angles(source, shell, request):
 
 
 @pytest.mark.slow
-def test_nested_vae_plus_on_real_faces(shell, real_data):
-    data = real_data / "utkface" / "utkface64.tar.gz"
+def test_nested_vae_plus_on_real_faces(shell, licensed_data):
+    data = licensed_data / "utkface" / "utkface64.tar.gz"
     results = shell(f"nested-vae --experiment=utkface --data={data} --methods=nested_vae_plus,pca").results()
     means = results.xs("white=0.5", level="setting").groupby(["method", "metric"]).mean()
     for metric, target in {"adjusted_parity_male": 0.87, "adjusted_parity_female": 0.84}.items():

@@ -168,12 +168,12 @@ def test_a_file_that_is_no_npz_is_named(tmp_path):
             read_npz(write(tmp_path, {"a.npz": contents}) / "a.npz", [("label", "x")])
 
 
-def test_the_real_files(real_data):
-    images, labels = read_idx(real_data / "mnist")
+def test_the_real_files(licensed_data):
+    images, labels = read_idx(licensed_data / "mnist")
     assert (images.shape, labels[:5].tolist()) == ((10_000, 28, 28), [7, 2, 1, 0, 4])
-    train, test = read_adult(real_data / "adult")
+    train, test = read_adult(licensed_data / "adult")
     assert (len(train), len(test), train.income.sum(), test.income.sum()) == (32_561, 16_281, 7_841, 3_846)
-    faces = read_utkface(real_data / "utkface" / "utkface64.tar.gz", 8)
+    faces = read_utkface(licensed_data / "utkface" / "utkface64.tar.gz", 8)
     assert faces.malformed == 3
     assert len(faces.images) + faces.malformed + faces.repeats + faces.conflicting == 15_208
     assert len(np.unique(faces.images, axis=0)) == len(faces.images)

@@ -38,8 +38,8 @@ def mmsa_layout(clips, aligned, rows=slice(None)):
 
 
 @pytest.fixture
-def real_clips(real_data):
-    return dict(np.load(real_data / "mosi" / "mosi_valid_word_aligned.npz"))
+def real_clips(licensed_data):
+    return dict(np.load(licensed_data / "mosi" / "mosi_valid_word_aligned.npz"))
 
 
 @pytest.fixture

@@ -275,9 +275,9 @@ def test_videos_in_no_fold_are_left_out_and_counted(tmp_path):
     assert [rows.tolist() for rows in split] == [[5], [3], [0]]
 
 
-def test_the_real_sdk_files_give_mosis_clips_labels_words_and_split(real_data, tmp_path):
+def test_the_real_sdk_files_give_mosis_clips_labels_words_and_split(licensed_data, tmp_path):
     """This copy of the words has each one against the next one's interval, so the test moves them back."""
-    folder = real_data / "mosi"
+    folder = licensed_data / "mosi"
     shutil.copy(folder / "CMU_MOSI_Opinion_Labels.csd", tmp_path)
     with h5py.File(folder / "CMU_MOSI_ModifiedTimestampedWords.csd") as file:
         videos = file[next(iter(file))]["data"].items()

@@ -30,8 +30,8 @@ def model_of(name):
 @pytest.mark.parametrize(
     "name", [pytest.param(name, marks=pytest.mark.slow) if name in LARGE else name for name in NAMES]
 )
-def test_every_weight_gets_a_gradient_and_a_small_real_batch_is_over_fitted(name, real_data):
-    clips, rows = np.load(real_data / "mosi" / "mosi_valid_word_aligned.npz"), np.arange(0, 229, 29)
+def test_every_weight_gets_a_gradient_and_a_small_real_batch_is_over_fitted(name, licensed_data):
+    clips, rows = np.load(licensed_data / "mosi" / "mosi_valid_word_aligned.npz"), np.arange(0, 229, 29)
     lengths = np.minimum(clips["lengths"][rows], 7).astype("i4")
     inputs = [Frames(clips[key][rows, :7].astype("f4"), lengths) for key in ("text", "audio", "vision")]
     if name == "raven":  # Its inner LSTMs recur only where a word has several frames.
