@@ -104,6 +104,6 @@ def real_data():
 @pytest.fixture(scope="session")
 def licensed_data(real_data):
     """The same folder, if it also has the data sets that each user must get from their makers."""
-    if not all((real_data / name).exists() for name in ("mosi", "utkface")):
-        pytest.skip(f"{real_data} lacks CMU-MOSI or UTKFace")
+    if not all((real_data / name).exists() for name in ("mosi", "utkface", "tables/reviews.csv.gz")):
+        pytest.skip(f"{real_data} lacks CMU-MOSI, UTKFace or the reviews")
     return real_data

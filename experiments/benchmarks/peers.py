@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_map
 
-from experiments.benchmarks import twins
-from experiments.benchmarks.twins import Tree
+from experiments.benchmarks import ports
+from experiments.benchmarks.ports import Tree
 
 
 class _Pythae(nn.Module):
@@ -20,12 +20,12 @@ class _Pythae(nn.Module):
         from pythae.models.base.base_utils import ModelOutput
         from pythae.models.nn import BaseDecoder, BaseEncoder
 
-        class Encoder(twins.Encoder, BaseEncoder):
+        class Encoder(ports.Encoder, BaseEncoder):
             def forward(self, x: Tensor) -> Any:
                 mean, log_variance = super().forward(x)
                 return ModelOutput(embedding=mean, log_covariance=log_variance)
 
-        class Decoder(twins.Decoder, BaseDecoder):
+        class Decoder(ports.Decoder, BaseDecoder):
             def forward(self, z: Tensor) -> Any:
                 return ModelOutput(reconstruction=super().forward(z).sigmoid())
 
@@ -34,7 +34,7 @@ class _Pythae(nn.Module):
         self.model = BetaVAE(config, Encoder(weights["encoder"]), Decoder(weights["decoder"], side))
 
     def forward(self, batch: Tree) -> Tensor:
-        return self.model({"data": twins.images(batch)}).loss
+        return self.model({"data": ports.images(batch)}).loss
 
 
 class _MMSA(nn.Module):
@@ -56,9 +56,9 @@ class _MMSA(nn.Module):
         return nn.functional.l1_loss(self.model(text, *others)["M"][:, 0], batch["label"])
 
 
-def twin_loss(weights: Tree, batch: Tree) -> float:
-    twin = twins.VAE(weights, batch["x"].shape[2]) if "x" in batch else twins.MRLNS(weights)
-    return twin(tree_map(torch.tensor, batch)).item()
+def port_loss(weights: Tree, batch: Tree) -> float:
+    port = ports.VAE(weights, batch["x"].shape[2]) if "x" in batch else ports.MRLNS(weights)
+    return port(tree_map(torch.tensor, batch)).item()
 
 
 _loaded: dict[str, Any] = {}
@@ -71,9 +71,9 @@ def load(peer: str, model: str, weights: Tree, data: Tree, device: str) -> None:
     if peer == "MMSA":
         module: nn.Module = _MMSA(model, device)
     elif "x" in data:
-        module = (twins.VAE if peer == "twin" else _Pythae)(weights, data["x"].shape[1])
+        module = (ports.VAE if peer == "port" else _Pythae)(weights, data["x"].shape[1])
     else:
-        module = twins.MRLNS(weights)
+        module = ports.MRLNS(weights)
     optimizer = torch.optim.Adam(module.to(device).parameters(), 1e-3)
     on_device = tree_map(lambda x: torch.tensor(x, device=device), data)
     _loaded.update(module=module, optimizer=optimizer, data=on_device)

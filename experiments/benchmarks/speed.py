@@ -56,8 +56,8 @@ def matrix_flops(jaxpr: Jaxpr) -> int:
     return total
 
 
-def check_twin(work: Workload, weights: Any, torch: Workers) -> None:
-    """Asserts that the twin gives our loss, with our weights, batch and noise."""
+def check_port(work: Workload, weights: Any, torch: Workers) -> None:
+    """Asserts that the port gives our loss, with our weights, batch and noise."""
     batch, key = work.first_batch(), jax.random.key(0)
     with jax.default_matmul_precision("float32"):
         ours = jax.jit(work.build().loss)(*weights, batch, key, 0.3 * work.steps)[0]  # β peaks at that step.
@@ -68,7 +68,7 @@ def check_twin(work: Workload, weights: Any, torch: Workers) -> None:
             noise = jax.random.normal(own, (*work.batch, width))
             batch[f"{prefix}noise"] = np.asarray(noise).reshape(-1, width)
     tolerance = 1e-5 if jax.default_backend() == "cpu" else 1e-4
-    np.testing.assert_allclose(torch.one("twin_loss", params, batch), ours, rtol=tolerance)
+    np.testing.assert_allclose(torch.one("port_loss", params, batch), ours, rtol=tolerance)
 
 
 def training(name: str, torch: Workers, peak: float, rounds: int) -> Iterator[dict[str, str]]:
@@ -76,8 +76,8 @@ def training(name: str, torch: Workers, peak: float, rounds: int) -> Iterator[di
     work, on_cpu = WORKLOADS[name](), jax.default_backend() == "cpu"
     method, key, batch = work.build(), jax.random.key(0), work.first_batch()
     weights = jax.device_get(jax.jit(method.init)(key, batch))
-    if "twin" in work.peers:
-        check_twin(work, weights, torch)
+    if "port" in work.peers:
+        check_port(work, weights, torch)
     with mock.patch(
         "fit_jax.nn.kernels._tiling_helps", return_value=False
     ):  # Its loops have no fixed length.

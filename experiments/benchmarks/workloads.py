@@ -47,7 +47,7 @@ class Workload:
 def synthetic() -> Workload:
     drawn, model = synthetic_data(15_000, 0.3, 0), mrlns_network("mrlns", {}, Target("binary"))
     data = {"inputs": drawn.modalities, "label": drawn.labels}
-    return Workload("mrlns", model.method, data, (128,), -(-len(drawn.labels) // 128), 50, ("twin",))
+    return Workload("mrlns", model.method, data, (128,), -(-len(drawn.labels) // 128), 50, ("port",))
 
 
 def pairs(method: str, network: str, faces: bool = False) -> Workload:
@@ -57,7 +57,7 @@ def pairs(method: str, network: str, faces: bool = False) -> Workload:
     config = {"network": network, "epochs": 1, **widths}
     model = FAMILY.create(method, config, PairProblem(shape, "bernoulli", 10, 64 * steps))
     x = np.random.default_rng(0).integers(256, size=(5000, *shape), dtype=np.uint8)
-    peers = ("twin", "pythae") if method == "beta_vae" else ("twin",)
+    peers = ("port", "pythae") if method == "beta_vae" else ("port",)
     data = {"x": x, "group": np.zeros(len(x), np.int32)}
     return Workload(method, model.method, data, (2, 64), steps, runs, peers, epochs=2)
 

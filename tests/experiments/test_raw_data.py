@@ -169,10 +169,10 @@ def test_a_url_is_refused_and_makes_no_folder(flag, shell):
 
 
 @pytest.mark.slow
-def test_the_real_tables_go_untouched_to_a_report(shell, real_data):
+def test_the_real_tables_go_untouched_to_a_report(shell, licensed_data):
     flags = "--label=Genotype --group=MouseID:before:_ --modalities=phospho=case:p*,other=rest:*_N"
-    assert shell(f"{MRLNS} --data={real_data}/tables/mice.csv.gz {flags}").means()["linear", "auc"] > 0.85
+    assert shell(f"{MRLNS} --data={licensed_data}/tables/mice.csv.gz {flags}").means()["linear", "auc"] > 0.85
     assert "72 groups" in shell.out
     flags = "--label='Recommended IND' --modalities='notes=Title+Review Text,facts=rest:*+not:Rating'"
-    shell(f"{MRLNS} --data={real_data}/tables/reviews.csv.gz {flags} --workdir=reviews")
+    shell(f"{MRLNS} --data={licensed_data}/tables/reviews.csv.gz {flags} --workdir=reviews")
     assert shell.means("reviews")["linear", "auc"] > 0.85

@@ -1,4 +1,4 @@
-"""Eager PyTorch twins of the models that no package has. Each starts from our weights, and gives our loss."""
+"""Eager PyTorch ports of the models that no package has. Each starts from our weights, and gives our loss."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
