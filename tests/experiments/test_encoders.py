@@ -2,6 +2,7 @@
 
 import http.server
 import json
+import runpy
 import shutil
 import sys
 import threading
@@ -369,3 +370,9 @@ def test_the_commands_embed_a_table_s_files_and_a_folder(tiny, table, shell):
     assert (
         "Wrote 40 rows" in shell("nested-vae --mode=predict --data=clips --output=z.csv --workdir=codes").out
     )
+
+
+def test_a_released_model_with_an_encoder_gives_the_recorded_predictions(tmp_path, monkeypatch):
+    monkeypatch.chdir(Path(__file__).parents[1] / "released")
+    found = runpy.run_path("record_newer_models.py")["outputs"]("format_3/newer_models", "encoder", tmp_path)
+    np.testing.assert_allclose(found, np.load("format_3/newer_models/expected.npz")["encoder"], atol=1e-3)

@@ -18,7 +18,7 @@ RECORD = runpy.run_path(str(RELEASED / "record.py"))
 ESTIMATORS = MRLNSClassifier, MRLNSRegressor, NestedVAE
 
 
-@pytest.fixture(params=["format_1", "format_2"])
+@pytest.fixture(params=["format_1", "format_2", "format_3"])
 def released(request, shell):
     shutil.copytree(RELEASED / request.param, ".", dirs_exist_ok=True)
 
@@ -68,6 +68,26 @@ def test_a_run_folder_shows_its_results_and_predicts_the_same_without_being_rewr
     if folder != "synthetic":
         shell.refused(f"{command} --flagfile={folder}/config.flags", "other rules for custom", "--flagfile=")
     assert contents(folder) == before
+
+
+@pytest.mark.parametrize("released", ["format_3"], indirect=True)
+@pytest.mark.parametrize("folder", [name for name in FOLDERS if name != "synthetic"])
+def test_a_folder_of_format_3_predicts_the_same(folder, released, shell):
+    command = (
+        f"{FOLDERS[folder][0].name} --workdir={folder} --mode=predict --data={RECORD['data_of'](folder)}"
+    )
+    for model in Path(folder).glob("models/*.npz"):
+        shell(f"{command} --methods={model.stem} --output=now.npz")
+        assert_close(np.load("now.npz"), np.load(Path("predicted", folder, model.name)))
+
+
+@pytest.mark.parametrize("released", ["format_3"], indirect=True)
+@pytest.mark.parametrize("folder", ["plus", "found"])
+def test_a_folder_of_format_3_gives_its_results_again(folder, released, shell):
+    expected = shell.results(folder).filter(regex="'(accuracy|log_loss|neighbours_kept)'")
+    found = shell(f"{FOLDERS[folder][0].name} --workdir={folder} --mode=eval").results(folder)
+    assert len(expected)
+    pd.testing.assert_series_equal(found[expected.index], expected, atol=0.01)
 
 
 @pytest.mark.parametrize("released", ["format_2"], indirect=True)

@@ -12,6 +12,7 @@ from mrlns_jax import MRLNSClassifier
 RELEASED = Path(__file__).parents[1] / "released" / "format_1"
 RECORD = runpy.run_path(str(RELEASED.parent / "record_models.py"))
 SENTIMENT = runpy.run_path(str(RELEASED.parent / "record_sentiment_models.py"))
+NEWER = runpy.run_path(str(RELEASED.parent / "record_newer_models.py"))
 
 
 def assert_close(found, expected):
@@ -36,6 +37,13 @@ def test_a_model_file_gives_the_recorded_outputs(name):
 def test_a_sentiment_model_of_format_2_gives_the_recorded_predictions(name):
     folder = RELEASED.with_name("format_2") / "sentiment_models"
     assert_close({name: SENTIMENT["outputs"](folder, name)}, {name: np.load(folder / "expected.npz")[name]})
+
+
+@pytest.mark.parametrize("name", NEWER["NAMES"])
+def test_a_model_of_format_3_gives_the_recorded_outputs(name, tmp_path):
+    folder = RELEASED.with_name("format_3") / "newer_models"
+    expected = np.load(folder / "expected.npz")[name]
+    np.testing.assert_allclose(NEWER["outputs"](folder, name, tmp_path), expected, rtol=1e-3, atol=1e-3)
 
 
 def test_a_fine_tuned_bert_gives_the_recorded_predictions(shell):
