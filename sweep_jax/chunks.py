@@ -28,6 +28,7 @@ from sweep_jax.step import Inputs, Progress
 _CHUNK_SECONDS = 5.0
 _USABLE_MEMORY = 0.8
 _SMALL_STEP_BYTES = 2**24
+_LONG_STEPS = 20_000  # over all runs. From here on, faster small steps repay a slower compilation.
 
 
 class Chunk(NamedTuple):
@@ -44,9 +45,10 @@ class Chunk(NamedTuple):
 
 
 class Chunks:
-    """Trains groups of runs that have the shape of `run`, in one layout."""
+    """Trains groups of runs that have the shape of `runs`, in one layout."""
 
-    def __init__(self, plan: Planner, run: Run, layout: Layout) -> None:
+    def __init__(self, plan: Planner, runs: Sequence[Run], layout: Layout) -> None:
+        run = runs[0]
         self.layout, self._plan, self._name, self._feed = layout, plan, run.name, Feed(plan.data, layout)
         streams, traced = self._feed.streams, plan.traced(run)
         rows = plan.rows([run], streams)
@@ -56,7 +58,8 @@ class Chunks:
         self._data = abstract(plan.data, (self._feed.length(rows.steps, *rows.batch),), 1, layout.everywhere)
         self._state = abstract(traced.state, (layout.size,), 0, layout.by_run)
         shapes = str(jax.tree.map(np.shape, (self._inputs, self._data, self._state.best_model is None)))
-        effort: Effort = "some" if traced.most_bytes <= _SMALL_STEP_BYTES else "full"
+        is_long = plan.patience is None and len(runs) * plan.epochs * rows.steps >= _LONG_STEPS
+        effort: Effort = "full" if is_long or traced.most_bytes > _SMALL_STEP_BYTES else "some"
         self._programs = programs_for(
             replace(traced.trainer, draw=rows.draw), layout, streams, effort, shapes
         )

@@ -183,7 +183,7 @@ class Sweep:
             own_layout = group.moved or len(group.runs) > usual.size
             layout = Layout.holding(plan.devices, len(group.runs)) if own_layout else usual
             layout = usual if usual.shard == "batch" and len(group.runs) == 1 else layout
-            chunks = chunks if chunks and chunks.layout == layout else Chunks(plan, runs[0], layout)
+            chunks = chunks if chunks and chunks.layout == layout else Chunks(plan, runs, layout)
             if (fitting := chunks.room(bar.compiling, starts=group.state is None)) < layout.size:
                 room, usual = fitting, Layout.evenly(plan.devices, len(runs), min(fitting, usual.size))
                 queue.insert(0, group)

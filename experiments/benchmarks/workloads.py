@@ -47,7 +47,8 @@ class Workload:
 def synthetic() -> Workload:
     drawn, model = synthetic_data(15_000, 0.3, 0), mrlns_network("mrlns", {}, Target("binary"))
     data = {"inputs": drawn.modalities, "label": drawn.labels}
-    return Workload("mrlns", model.method, data, (128,), -(-len(drawn.labels) // 128), 50, ("port",))
+    steps = -(-len(drawn.labels) // 128)
+    return Workload("mrlns", model.method, data, (128,), steps, 50, ("port",), epochs=4)
 
 
 def pairs(method: str, network: str, faces: bool = False) -> Workload:

@@ -134,17 +134,19 @@ def test_each_command_has_valid_flags(command):
 
 def write_stand_ins(real_data):
     """A file for each name that the manual's commands use."""
-    real = {"data": "", "utkface64.tar.gz": "utkface/utkface64.tar.gz"}
+    (sounds := Path("data/multimodal/ravdess_clips")).mkdir(parents=True)
+    real = {f"data/{name}": name for name in ("adult", "domains", "tables")} | {
+        "utkface64.tar.gz": "utkface/utkface64.tar.gz"
+    }
     for name, target in (real | {"label.csv": "mosi/label.csv", "sdk": "mosi"}).items():
         Path(name).symlink_to(real_data / target)
     mosi_glove.write(real_data / "mosi", Path("mosi_glove.npz"))
     rng, labels = np.random.default_rng(0), np.arange(60) % 3
     clips = pd.DataFrame({"clip": [f"{row}.wav" for row in range(60)], "emotion": labels})
     clips["face"] = rng.normal(size=60)
-    Path("ravdess").mkdir()
-    clips.assign(actor=clips.index // 3, fold=clips.index // 12).to_csv("ravdess/ravdess.csv", index=False)
+    clips.assign(actor=clips.index // 3, fold=clips.index // 12).to_csv(sounds / "ravdess.csv", index=False)
     for name in clips["clip"]:
-        soundfile.write(Path("ravdess", name), rng.normal(0, 0.1, 800), 8000)
+        soundfile.write(sounds / name, rng.normal(0, 0.1, 800), 8000)
     part = {name: rng.normal(size=(20, 6, 3)) for name in ("text", "audio", "vision")} | {
         "labels": rng.normal(size=20)
     }
