@@ -30,7 +30,9 @@ def _knots(train: Rows) -> Arrays:
     """
     samples = [x[has][:: -(-has.sum() // 4000)] for x, has in zip(train.xs, train.present.T, strict=True)]
     numbers = [np.flatnonzero(((x > x.min(axis=0)) & (x < x.max(axis=0))).any(axis=0)) for x in samples]
-    count = min(_BINS, len(train.rows) // _ROWS_PER_BIN, _ALL_BINS // max(sum(map(len, numbers)), 1))
+    # A power of two, so that data of like size shares a program.
+    by_rows = 2 ** int(math.log2(max(len(train.rows) // _ROWS_PER_BIN, 1)))
+    count = min(_BINS, by_rows, _ALL_BINS // max(sum(map(len, numbers)), 1))
     found = {}
     for m, (x, columns) in enumerate(zip(samples, numbers, strict=True)):
         if count > 1 and len(columns):

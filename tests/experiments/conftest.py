@@ -26,6 +26,12 @@ def without_umap(request, monkeypatch):
         monkeypatch.setitem(sys.modules, "umap", None)
 
 
+@pytest.fixture(autouse=True)
+def small_pictures(monkeypatch):
+    """Filling and compressing the pixels of the reports' pictures would take minutes in all."""
+    monkeypatch.setattr("experiments.harness.report._DPI", 30)
+
+
 class Shell:
     """Runs the binaries in this process, in an empty folder. Commands write to the run folder `run`."""
 

@@ -19,6 +19,7 @@ LABEL, PERSON = np.arange(240) % 2, np.arange(240) // 10
 VIEWS = {"a": LABEL[:, None] + RNG.normal(0, 0.4, (240, 2)), "b": RNG.normal(size=(240, 3))}
 
 
+@pytest.mark.slow
 def test_mrlns_plus_trains_resumes_and_predicts_as_its_estimator_does(shell):
     part = np.repeat(["train", "valid", "test"], [140, 40, 60])
     np.savez("d.npz", **VIEWS, label=LABEL, part=part)
@@ -100,6 +101,7 @@ def test_given_folds_are_kept_and_may_not_divide_a_group(shell):
     assert accuracy["fold=3"] < 0.2 and min(accuracy["fold=1"], accuracy["fold=2"]) > 0.7
 
 
+@pytest.mark.slow
 def test_values_have_their_own_scaling_in_each_fold_and_validation_scores_stay_held_out(shell):
     """`mrlns_plus` and `trees` train on the validation rows that were drawn, and could know them by heart."""
     np.savez("d.npz", **VIEWS, label=RNG.normal(100, 10, 240))

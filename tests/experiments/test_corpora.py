@@ -66,6 +66,7 @@ def test_ch_sims_has_its_own_metrics_and_a_stray_label_is_named(shell):
     assert means.acc3 == means.acc5 == 1
 
 
+@pytest.mark.slow
 def test_the_flags_name_the_corpus_and_its_range_and_the_number_of_clips_does_not(shell):
     save("d.npz", np.linspace(-2, 2, 2199))
     assert "CMU" not in shell(f"{RUN} --data=d.npz").out

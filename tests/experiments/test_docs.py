@@ -116,7 +116,7 @@ def test_the_navigation_lists_every_page():
 
 def test_the_links_of_the_readme_lead_to_files_and_headings():
     """The strict build of the site checks those of the other pages."""
-    for path, anchor in re.findall(r"\]\(([^)#]+)#?([^)]*)\)", PAGES["README"]):
+    for path, anchor in re.findall(r"\]\((?!https:)([^)#]+)#?([^)]*)\)", PAGES["README"]):
         assert (ROOT / path).exists()
         if anchor:
             headings = re.findall(r"^#+ (.*)", PAGES[Path(path).stem], re.MULTILINE)

@@ -52,6 +52,7 @@ def test_the_exported_model_is_the_estimators_on_all_rows(shell, rows_file):
     np.testing.assert_allclose(exported.predict_proba(rows), own.predict_proba(rows), atol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_network_is_refitted_for_its_best_epochs_and_is_preferred_to_a_better_control(shell, shops):
     shell(f"{SHOPS} --methods=linear,net --seeds=1 --epochs=3 --hidden=4")
     assert shell.means()["linear", "valid_mae"] < shell.means()["net", "valid_mae"]

@@ -37,7 +37,7 @@ def test_an_mrlns_estimator_and_the_binary_predict_the_same(kind, method, labels
     np.savez("d.npz", **VIEWS, label=labels, part=PART)
     given = {"epochs": 4, "patience": 2, "batch_size": 16, "input_dropout": 0.1, "learning_rate": 0.01}
     shell(
-        "mrlns --experiment=custom --data=d.npz --modalities=a,b,c --split=part --seeds=1 "
+        "mrlns --experiment=custom --data=d.npz --modalities=a,b,c --split=part --seeds=1 --nocontrols "
         + " ".join(
             f"--{name}={value}" for name, value in (given | {"methods": method, "weight_decay": 0.01}).items()
         )
@@ -86,7 +86,7 @@ def test_the_nested_vae_estimator_and_the_binary_give_the_same_codes(method, she
 def test_a_binarys_classifier_predicts_labels_of_the_users_type(labels, expected, file, shell):
     columns = {"a": LABEL + RNG.normal(0, 0.1, 150), "b": 1.0 * (LABEL == 5), "label": labels}
     np.savez("d.npz", **columns), pd.DataFrame(columns).to_csv("d.csv", index=False)
-    shell(f"mrlns --experiment=custom --data={file} --modalities=a,b --methods=linear")
+    shell(f"mrlns --experiment=custom --data={file} --modalities=a,b --methods=linear --nocontrols")
     model = MRLNSClassifier.load("run/models/linear.npz")
     assert [(type(c), c) for c in model.classes_.tolist()] == [(type(c), c) for c in expected]
     assert (model.predict(columns) == labels).all()

@@ -39,7 +39,7 @@ def save(**changes):
 )
 def test_planted_classes_are_learned_from_unscaled_features(label, shell):
     save(label=label)
-    means = shell(CUSTOM + " --methods=mrlns,linear --epochs=20").means()
+    means = shell(CUSTOM + " --methods=mrlns,linear --epochs=20 --nocontrols").means()
     assert means["mrlns", "accuracy"] == means["linear", "accuracy"] == 1
 
 

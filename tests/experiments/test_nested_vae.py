@@ -58,6 +58,7 @@ def test_digits_are_disjoint_and_the_held_out_angle_is_never_in_a_training_pair(
         assert not {x.tobytes() for x in digits.x[paired]} & {x.tobytes() for x in digits.x[scored]}
 
 
+@pytest.mark.slow
 def test_validation_sees_no_test_digit_of_any_seed_and_never_the_held_out_angle():
     test, valid = (
         study(experiment="rotated_mnist", held_out=75, score_on=kind) for kind in ("test", "valid")

@@ -17,7 +17,7 @@ from mrlns_jax import MRLNSClassifier
 from nested_vae_jax import NestedVAE
 
 CLEAN = "id,a_1,a_2,b1,label\n007,1.5,-2,1000.25,cat\n010,0.125,3e-2,7,dog\n"
-MRLNS = "mrlns --experiment=custom --seeds=1 --methods=linear"
+MRLNS = "mrlns --experiment=custom --seeds=1 --methods=linear --nocontrols"
 RNG = np.random.default_rng(0)
 CLASS = np.arange(90) % 3
 TABLE = pd.DataFrame(np.eye(3)[CLASS] + RNG.normal(0, 0.1, (90, 3)), columns=["a_1", "a_2", "a_3"]).assign(

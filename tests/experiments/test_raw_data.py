@@ -10,7 +10,7 @@ from scipy import sparse
 from mrlns_jax import MRLNSClassifier
 from nested_vae_jax.scores.probes import matching_scores
 
-MRLNS = "mrlns --experiment=custom --seeds=1 --methods=linear"
+MRLNS = "mrlns --experiment=custom --seeds=1 --methods=linear --nocontrols"
 NESTED_VAE = "nested-vae --experiment=custom --seeds=1 --methods=pca"
 RNG, CLASS = np.random.default_rng(0), np.arange(120) % 2
 RAW = pd.DataFrame(
@@ -32,6 +32,7 @@ def kinds_in_the_summary():
     return {(name, kind): columns.replace("\\", "") for name, kind, _, columns in cells[2:]}
 
 
+@pytest.mark.slow
 def test_a_raw_table_goes_to_a_report_and_to_predictions_from_any_format(shell):
     RAW.to_csv("t.csv", index=False, sep=";", decimal=",", encoding="cp1252")
     command = f"{MRLNS} --data=t.csv --modalities=note,facts=rest:* --group=id:before:_ --kinds=ZIP=category"

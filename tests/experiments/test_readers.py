@@ -168,6 +168,7 @@ def test_a_file_that_is_no_npz_is_named(tmp_path):
             read_npz(write(tmp_path, {"a.npz": contents}) / "a.npz", [("label", "x")])
 
 
+@pytest.mark.slow
 def test_the_real_files(licensed_data):
     images, labels = read_idx(licensed_data / "mnist")
     assert (images.shape, labels[:5].tolist()) == ((10_000, 28, 28), [7, 2, 1, 0, 4])

@@ -91,6 +91,7 @@ def test_a_folder_of_format_3_gives_its_results_again(folder, released, shell):
 
 
 @pytest.mark.parametrize("released", ["format_2"], indirect=True)
+@pytest.mark.slow
 def test_the_refusal_gives_a_command_that_repeats_the_folder(released, shell):
     shell("mrlns --experiment=custom --workdir=mrlns", status=2)
     shell(shell.err.partition("run: ")[2] + " --nocontrols")

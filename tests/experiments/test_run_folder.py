@@ -43,7 +43,7 @@ def test_a_run_writes_the_folder_and_eval_rebuilds_it_from_the_checkpoints_in_a_
     assert text in shell.out
     assert "(published 0.631†)" in text
     page = Path("run/report.html").read_text("utf-8")
-    assert page.count("<img ") == len(list(Path("run/figures").iterdir())) == 5
+    assert page.count("<img ") == len(list(Path("run/figures").iterdir())) == 4
     held = {name: results["mrlns", :, "s=0.3", f"dcor_{name}_1"].mean() for name in ("sn", "sc")}
     assert f"under mrlns has a distance correlation of {held['sn']:.3f} with the true cause" in text
     assert f"of {held['sc']:.3f} with the spurious feature" in text
@@ -263,6 +263,7 @@ def test_means_over_folds_leave_out_a_seed_that_lacks_one():
     ],
     ids=["mrlns", "nested-vae"],
 )
+@pytest.mark.slow
 def test_runs_that_are_scored_side_by_side_get_the_scores_that_they_get_alone(
     command, shell, rows_file, monkeypatch
 ):

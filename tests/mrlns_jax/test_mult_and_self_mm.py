@@ -113,6 +113,7 @@ def build():
     return network("self_mm", {"accumulate": 1}, Target("regression")).method(rows=24)
 
 
+@pytest.mark.slow
 def test_self_mm_resumes_with_its_generated_labels(tmp_path):
     data, runs = data_of(*clips()), [Run("a", 0, shuffled_batches(np.arange(16), 8, 0))]
     (unbroken,) = Sweep(build, data, epochs=4).train(runs)

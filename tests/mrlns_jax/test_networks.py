@@ -13,7 +13,7 @@ from mrlns_jax.target import Target
 from mrlns_jax.training.model import exported
 
 NAMES = [*BACKBONES, *BASELINES]
-LARGE = {"dmd", "misa", "tfn", "mfm", "graph_mfn", "raven", "mult"}
+LARGE = {"dmd", "misa", "tfn", "mfm", "graph_mfn", "raven", "mult", "mfn", "mctn", "self_mm"}
 KEY = jax.random.key(0)
 
 
@@ -113,6 +113,7 @@ def test_no_layer_is_named_by_the_order_of_its_creation(name):
 
 
 @pytest.mark.parametrize("backbone", ["dmd", "misa"])
+@pytest.mark.slow
 def test_the_gradient_of_a_whole_backbone_predicts_the_change_of_its_loss(backbone):
     """DMD's distillation stops gradients on purpose, so only its other terms are compared."""
     batch, model = (

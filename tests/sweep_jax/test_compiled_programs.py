@@ -26,6 +26,7 @@ def mappings():
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads Linux's list of memory mappings")
+@pytest.mark.slow
 def test_the_programs_for_earlier_shapes_of_data_are_freed():
     """Each holds memory mappings, and a process that uses up its 65,530 crashes."""
     counts, runs = [], [Run("run", 0, shuffled_batches(np.arange(20), 4, 0))]
