@@ -4,6 +4,7 @@ Usage: python -m experiments.benchmarks.domains DATA_FOLDER [ROW ...]. It needs 
 """
 
 import functools
+import itertools
 import multiprocessing
 import resource
 import sys
@@ -51,6 +52,33 @@ def cells(folder: Path, name: str) -> Iterator[Line]:
     codes += [(_OURS, NestedVAE(random_state=seed).fit_transform(x, domains=batch)) for seed in _SEEDS]
     for method, own in codes:
         yield {"method": method, "total": scib_total(own, before, kind, batch), "purity": purity(own, kind)}
+
+
+def unequal_shares(folder: Path) -> Iterator[Line]:
+    """Thins out the cells, so that each batch has its own shares of the types. Each seed draws them anew."""
+    for name, seed in itertools.product(("kang", "rna_mixtures", "two_species"), range(5)):
+        x, kind, batch = (_read(folder, name)[key] for key in ("x", "group", "domain"))
+        rng = np.random.default_rng([seed, 1])
+        shares = rng.dirichlet(np.full(kind.max() + 1, 0.5), batch.max() + 1)
+        kept = rng.random(len(x)) < (shares / shares.max(axis=1, keepdims=True))[batch, kind].clip(0.03)
+        x, kind, batch = x[kept], kind[kept], batch[kept]
+        try:
+            ours = NestedVAE(random_state=seed).fit_transform(x, domains=batch)
+        except ValueError as error:
+            print(f"Draw {seed} of {name} is left out for all methods: {error}")
+            continue
+        for method, codes in {
+            "uncorrected": (before := components(x)),
+            "ComBat": components(combat(x, batch)),
+            "harmonypy": harmony(before, batch, seed),
+            _OURS: ours,
+        }.items():
+            yield {
+                "data": name,
+                "method": method,
+                "purity": purity(codes, kind),
+                "mixing": mixing(codes, batch, kind),
+            }
 
 
 def no_batch_effect(folder: Path) -> Iterator[Line]:
@@ -169,8 +197,10 @@ def speed(folder: Path) -> Iterator[Line]:
                 yield {"data": f"{batches} batches", "method": method} | pool.apply(_timed, (method, batches))
 
 
-ROWS: dict[str, Callable[[Path], Any]] = {name: functools.partial(cells, name=name) for name in _CELLS}
-ROWS |= {f.__name__: f for f in (no_batch_effect, thickness, conditions, office, new_batch, speed)}
+# A child's peak memory starts from its parent's size, so `speed` comes first.
+ROWS: dict[str, Callable[[Path], Any]] = {"speed": speed}
+ROWS |= {name: functools.partial(cells, name=name) for name in _CELLS}
+ROWS |= {f.__name__: f for f in (unequal_shares, no_batch_effect, thickness, conditions, office, new_batch)}
 
 
 if __name__ == "__main__":

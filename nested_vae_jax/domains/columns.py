@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from nested_vae_jax.domains import kernels, shrinkage
-from nested_vae_jax.domains.clusters import Cells, Sample
+from nested_vae_jax.domains.cells import Cells, Sample
 from nested_vae_jax.domains.kernels import ColumnOffsets, Profiles, by_domain, in_blocks, of_domain, summed
 
 _TINY = 1e-9

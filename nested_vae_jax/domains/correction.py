@@ -9,6 +9,7 @@ import numpy as np
 from fit_jax.model import Tree
 from nested_vae_jax.domains import kernels
 from nested_vae_jax.domains.kernels import (
+    Clusters,
     CodeOffsets,
     ColumnOffsets,
     Profiles,
@@ -47,8 +48,6 @@ class Correction(NamedTuple):
         components: The `mean` and the `axes` of the principal components.
         slope: The map from those to the shared code (P×W).
         decoder: The map back, whose last row is a constant ((W+1)×P).
-        centres: The direction of each cluster in the shared code (K×W).
-        code_means: Each cluster's mean there (K×W).
         numbers: Each domain's number in the data, in rising order (D).
         strata: Each domain's stratum (D).
         share: How much of the offsets is subtracted, from 0 to 1.
@@ -57,8 +56,7 @@ class Correction(NamedTuple):
     components: Tree
     slope: np.ndarray
     decoder: np.ndarray
-    centres: np.ndarray
-    code_means: np.ndarray
+    clusters: Clusters
     numbers: np.ndarray
     strata: np.ndarray
     share: np.ndarray
@@ -78,6 +76,7 @@ class Correction(NamedTuple):
     @classmethod
     def restored(cls, tree: Tree) -> Self:
         parts = {
+            "clusters": Clusters,
             "code": CodeOffsets,
             "columns": ColumnOffsets,
             "profiles": Profiles,
@@ -88,13 +87,9 @@ class Correction(NamedTuple):
     def codes(self, x: Any, rows: np.ndarray, domains: np.ndarray | None = None) -> np.ndarray:
         """Returns the shared codes without the offsets."""
         codes = (z := projected(self.components, x, rows)) @ self.slope
-        for domain, places in by_domain(self._places(z, rows, domains), len(self.centres)):
+        for domain, places in by_domain(self._places(z, rows, domains), len(self.clusters.centres)):
             moved = in_blocks(
-                kernels.corrected_codes,
-                [codes[places]],
-                self.centres,
-                self.code_means,
-                of_domain(self.code, domain),
+                kernels.corrected_codes, [codes[places]], self.clusters, of_domain(self.code, domain)
             )
             codes[places] += self.share * (moved - codes[places])
         return codes.astype(np.float32)
@@ -102,14 +97,14 @@ class Correction(NamedTuple):
     def effects(self, x: Any, rows: np.ndarray, domains: np.ndarray | None = None) -> np.ndarray:
         """Returns what the domains added to the encoded values, in their shape."""
         found = np.empty((len(rows), len(self.profiles.pooled)), np.float32)
-        for places, effect in self._applied(kernels.domain_effect, x, rows, domains):
+        for places, effect in self._applied(kernels.domain_effect, self.clusters.widened(), x, rows, domains):
             found[places] = self.share * effect
         return found.reshape(len(rows), *x.shape[1:])
 
     def novelty(self, x: Any, rows: np.ndarray, domains: np.ndarray | None = None) -> np.ndarray:
         """Returns how unlike the training rows each row is. A typical one of those scores about 1."""
         found = np.empty(len(rows))
-        for places, scores in self._applied(kernels.surprise, x, rows, domains):
+        for places, scores in self._applied(kernels.surprise, self.clusters, x, rows, domains):
             found[places] = scores
         return found
 
@@ -128,12 +123,17 @@ class Correction(NamedTuple):
         return places
 
     def _applied(
-        self, kernel: Callable[..., Any], x: Any, rows: np.ndarray, domains: np.ndarray | None
+        self,
+        kernel: Callable[..., Any],
+        clusters: Clusters,
+        x: Any,
+        rows: np.ndarray,
+        domains: np.ndarray | None,
     ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         z = projected(self.components, x, rows)
-        width = len(self.profiles.pooled) + len(self.centres)
+        width = len(self.profiles.pooled) + len(self.clusters.centres)
         for domain, places in by_domain(self._places(z, rows, domains), width):
             own = of_domain(self.code, domain)
-            memberships = in_blocks(kernels.place, [z[places] @ self.slope], self.centres, own)[0]
+            memberships = in_blocks(kernels.place, [z[places] @ self.slope], clusters, own)[0]
             values = [x[rows[places]].reshape(len(places), -1), memberships]
             yield places, in_blocks(kernel, values, self.profiles, of_domain(self.columns, domain))

@@ -6,9 +6,11 @@ import numpy as np
 import scipy
 
 from fit_jax.data.dataset import Dataset
-from nested_vae_jax.domains.clusters import Cells, Sample, code_spread, fit_clusters, has_clusters, placed
+from nested_vae_jax.domains.cells import Cells, Sample
+from nested_vae_jax.domains.clusters import code_scales, fit_clusters, has_clusters
 from nested_vae_jax.domains.columns import fit_columns
 from nested_vae_jax.domains.correction import Correction, Signatures
+from nested_vae_jax.domains.kernels import place, placed
 from nested_vae_jax.pairs.components import COMPONENTS, SHARED_COMPONENTS, fit_components, projected
 from nested_vae_jax.pairs.data import DomainData
 from nested_vae_jax.pairs.sampler import crosses_domains
@@ -105,18 +107,17 @@ def fit_correction(data: DomainData, pairs: np.ndarray, width: int, strength: fl
     )
     clustered = has_clusters(z[:, :size] - explained, sample.domains, seed)
     codes = z[:, :size] @ slope
-    centres, offsets = fit_clusters(codes, shifts @ slope, sample, clustered, strength, seed)
-    memberships, moved = placed(codes, sample.domains, centres, offsets)
-    cells = Cells.of(sample, memberships)
-    means, scales = code_spread(moved, sample, cells)
+    clusters, offsets = fit_clusters(codes, shifts @ slope, sample, clustered, strength, seed)
+    memberships, moved = placed(place, codes, sample.domains, clusters, offsets)
+    scales = code_scales(moved, clusters.centres, sample, Cells.of(sample, memberships))
+    cells = Cells.of(sample, placed(place, codes, sample.domains, clusters.widened(), offsets)[0])
     profiles, columns = fit_columns(x, rows, sample, cells, components["axes"], strength)
     share = np.array(min(strength, 1.0))
     return Correction(
         components,
         np.pad(slope, ((0, z.shape[1] - len(slope)), (0, 0))),
         np.linalg.lstsq(np.c_[codes + share * (moved - codes), np.ones(len(z))], z, rcond=1e-6)[0],
-        centres,
-        means,
+        clusters,
         numbers,
         sample.strata,
         share,

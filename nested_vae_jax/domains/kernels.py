@@ -18,17 +18,36 @@ from sweep_jax.buckets import padded
 from sweep_jax.devices import block_scale
 from sweep_jax.inference import compiled
 
+NEVER = -1e30  # the log weight of a cluster of another stratum
+
 _BLOCK_ROWS, _PART_VALUES = 256, 2**22
 _SHARPNESS = 20.0  # times a cosine, as a logit
 _STEPS = 3
+_WIDENING = 12.0  # times the variance
 _POOLED = 0.3  # of a cluster's variance comes from all clusters, since it may lack a rare value by chance
+
+
+class Clusters(NamedTuple):
+    """Gaussian clusters in the shared code, without any domain's offsets.
+
+    Attributes:
+        centres: Each cluster's mean (K×W).
+        whitening: The map that makes the covariance within clusters the identity (W×W).
+    """
+
+    centres: Any
+    whitening: Any
+
+    def widened(self) -> "Clusters":
+        """Returns clusters that overlap more, so that each has enough rows to describe many columns."""
+        return self._replace(whitening=self.whitening / np.sqrt(_WIDENING))
 
 
 class CodeOffsets(NamedTuple):
     """What places the rows of one domain, or with a leading axis of every domain.
 
     Attributes:
-        origin: The mean code of the domain's stratum, around which cosines are taken (W).
+        origin: The mean code of the domain's stratum (W).
         log_weights: What is added to the logit of each cluster (K).
         shift: The domain's overall offset (W).
         local: Its further offset in each cluster (K×W).
@@ -81,8 +100,17 @@ class Profiles(NamedTuple):
 
 
 @compiled
-def place(codes: Array, centres: Array, own: CodeOffsets) -> tuple[Array, Array]:
+def place(codes: Array, clusters: Clusters, own: CodeOffsets) -> tuple[Array, Array]:
     """Returns the rows' memberships of the clusters (B×K), and their codes without the offsets (B×W)."""
+    rows = (codes - own.shift - own.origin) @ clusters.whitening
+    cells = (clusters.centres + own.local - own.origin) @ clusters.whitening
+    memberships = jax.nn.softmax(rows @ cells.T - jnp.sum(cells**2, axis=1) / 2 + own.log_weights)
+    return memberships, codes - own.shift - memberships @ own.local
+
+
+@compiled
+def place_by_angle(codes: Array, centres: Array, own: CodeOffsets) -> tuple[Array, Array]:
+    """Does the same for clusters that are directions from the origin (K×W), and ignores a row's length."""
     moved = codes - own.shift
     for _ in range(_STEPS):
         centred = moved - own.origin
@@ -93,10 +121,10 @@ def place(codes: Array, centres: Array, own: CodeOffsets) -> tuple[Array, Array]
 
 
 @compiled
-def corrected_codes(codes: Array, centres: Array, means: Array, own: CodeOffsets) -> Array:
-    """Returns the codes without the offsets and the scale (B×W). `means` are the clusters' (K×W)."""
-    memberships, moved = place.function(codes, centres, own)
-    usual = memberships @ means
+def corrected_codes(codes: Array, clusters: Clusters, own: CodeOffsets) -> Array:
+    """Returns the codes without the offsets and the scale (B×W)."""
+    memberships, moved = place.function(codes, clusters, own)
+    usual = memberships @ clusters.centres
     return usual + (moved - usual) / own.scale
 
 
@@ -172,3 +200,14 @@ def by_domain(domains: np.ndarray, width: int = 1) -> Iterator[tuple[int, np.nda
 def of_domain(offsets: Any, domain: int) -> Any:
     """Returns one domain's part of `CodeOffsets` or `ColumnOffsets`."""
     return offsets._make(each[domain] for each in offsets)
+
+
+def placed(
+    kernel: Callable[..., Any], codes: np.ndarray, domains: np.ndarray, clusters: Any, offsets: CodeOffsets
+) -> tuple[np.ndarray, np.ndarray]:
+    """Applies `place` or `place_by_angle` to the rows of all domains."""
+    memberships, moved = np.empty((len(codes), offsets.local.shape[1]), np.float32), np.empty_like(codes)
+    for domain, places in by_domain(domains):
+        own = of_domain(offsets, domain)
+        memberships[places], moved[places] = in_blocks(kernel, [codes[places]], clusters, own)
+    return memberships, moved

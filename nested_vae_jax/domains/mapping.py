@@ -49,14 +49,14 @@ def _placement(
     codes, weights, profiles = z @ known.slope, np.ones(len(z)), known.profiles
     plain = jax.tree.map(np.zeros_like, of_domain(known.columns, peer))
     for _ in range(_ROUNDS):
-        memberships = in_blocks(kernels.place, [codes], known.centres, code)[0]
+        memberships = in_blocks(kernels.place, [codes], known.clusters.widened(), code)[0]
         left = values - memberships @ profiles.means
         shift, doubt = np.float32(weights / weights.sum()) @ left, _doubt(left, memberships, profiles)
         offsets = plain._replace(shift=shift, doubt=doubt)
         surprise = in_blocks(kernels.surprise, [values, memberships], profiles, offsets) + 1e-9
         weights = (_ORDINARY * np.median(surprise) / surprise).clip(0, 1) ** 4
         code = code._replace(
-            shift=np.average(codes - memberships @ known.code_means, axis=0, weights=weights)
+            shift=np.average(codes - memberships @ known.clusters.centres, axis=0, weights=weights)
         )
     misfit = np.median(np.square(left - shift) @ (1 / (profiles.pooled + 1e-6)))
     return _Placement(float(misfit), code, memberships, weights, known.strata[peer])

@@ -177,6 +177,23 @@ def test_related_types_that_never_share_a_batch_stay_apart():
     assert mixing(codes[kind < 2], batch[kind < 2], kind[kind < 2]) > 0.9
 
 
+def test_related_types_stay_apart_when_the_batches_hold_opposite_shares_of_them():
+    """Three families have two types each. A batch has four rows of one for each row of the other."""
+    rng = np.random.default_rng(0)
+    centres = np.repeat(rng.normal(0, 1.5, (3, 40)), 2, axis=0) + rng.normal(0, 0.6, (6, 40))
+    batch, family = rng.integers(2, size=2000), rng.integers(3, size=2000)
+    kind = 2 * family + (batch ^ (rng.random(2000) < 0.2))
+    clean = centres[kind] + rng.normal(size=(2000, 40))
+    x = clean + rng.normal(size=(2, 40))[batch]
+    model = NestedVAE(random_state=0).fit(x[:1500], domains=batch[:1500])
+    first, second = np.flatnonzero(batch[:1500] == 0), 1500 + np.flatnonzero(batch[1500:] == 1)
+    ideal, code, corrected = (
+        KNeighborsClassifier(10).fit(rows[first], kind[first]).score(rows[second], kind[second])
+        for rows in (clean, model.transform(x, domains=batch), model.correct(x, domains=batch))
+    )
+    assert min(code, corrected) > ideal - 0.1
+
+
 def test_copies_of_rows_do_not_crowd_out_their_partners():
     codes = linear().fit(np.tile(X[::7], (20, 1)), domains=np.tile(BATCH[::7], 20)).transform(X)
     assert mixing(codes, BATCH, KIND) > 0.7
