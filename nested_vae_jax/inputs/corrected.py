@@ -59,7 +59,7 @@ def corrected_values(fitted: Fitted, values: Any, domains: np.ndarray | None) ->
     (encoding,), kinds = fitted.encodings, fitted.encodings[0].column_kinds()
     if isinstance(encoding, Vector):
         numbers = np.asarray(numbers_of("X", values))
-        numbers = log_normalised(numbers) if isinstance(encoding, Counts) else numbers
+        numbers = log_normalised(numbers, encoding.target) if isinstance(encoding, Counts) else numbers
         effects = _effects(fitted, encoding, values, domains)[1].reshape(numbers.shape)
         found = np.subtract(numbers, effects, dtype=np.float32 if numbers.dtype in ("f2", "f4") else float)
         return (
@@ -86,7 +86,7 @@ def merged(table: Any, found: Any, wanted: Sequence[str], fitted: Fitted) -> Any
     if not (names := column_names(table)) or not len(wanted):
         return found
     places = pd.Index(wanted).get_indexer(names)
-    known, are_counts = np.flatnonzero(places >= 0), isinstance(fitted.encodings[0], Counts)
+    known, (encoding,) = np.flatnonzero(places >= 0), fitted.encodings
     if isinstance(table, pd.DataFrame):
         parts = [
             table.iloc[:, places < 0],
@@ -97,7 +97,8 @@ def merged(table: Any, found: Any, wanted: Sequence[str], fitted: Fitted) -> Any
     if len(known) == len(names):
         return found[:, places]
     whole = np.array(numbers_of("X", table.values), found.dtype)
-    whole = log_normalised(whole, np.nansum(whole[:, known], axis=1)) if are_counts else whole
+    if isinstance(encoding, Counts):
+        whole = log_normalised(whole, encoding.target, np.nansum(whole[:, known], axis=1))
     whole[:, known] = found[:, places[known]]
     return whole
 

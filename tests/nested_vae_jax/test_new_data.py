@@ -16,7 +16,8 @@ RNG = np.random.default_rng(0)
 KIND, BATCH = RNG.integers(4, size=720), np.arange(720) // 240
 RATES = np.exp(RNG.normal(1, 1, 60) + RNG.normal(0, 0.7, (4, 60))[KIND] + RNG.normal(0, 0.5, (3, 60))[BATCH])
 COUNTS = RNG.poisson(RATES * np.exp(RNG.normal(0, 0.4, (720, 1))))
-LOGGED = np.log1p(1e4 * COUNTS / COUNTS.sum(axis=1, keepdims=True))
+TOTALS = COUNTS.sum(axis=1, keepdims=True)
+LOGGED = np.log1p(1e4 * COUNTS / TOTALS)
 OLD, NEW = (BATCH < 2) & (KIND < 3), BATCH == 2
 
 
@@ -34,10 +35,11 @@ def reference():
     return fitted(cells_of(LOGGED)[OLD])
 
 
-def test_raw_counts_are_normalised_inside_the_model(reference):
+def test_raw_counts_are_scaled_to_the_median_total_of_the_training_rows_inside_the_model():
     counts, logged = cells_of(sparse.csr_matrix(COUNTS)), cells_of(LOGGED)
     logged.layers["raw"] = COUNTS
-    expected, model = reference.correct(logged[OLD], domains="batch").X, fitted(counts[OLD])
+    by_hand = cells_of(np.log1p(np.median(TOTALS[OLD]) * COUNTS / TOTALS))[OLD]
+    expected, model = fitted(by_hand).correct(by_hand, domains="batch").X, fitted(counts[OLD])
     np.testing.assert_allclose(model.correct(counts[OLD], domains="batch").X, expected, atol=0.02)
     found = fitted(logged[OLD], layer="raw").correct(logged[OLD], domains="batch")
     np.testing.assert_allclose(found.layers["raw"], expected, atol=0.02)
