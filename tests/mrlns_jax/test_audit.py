@@ -81,7 +81,7 @@ def test_random_labels_get_no_verdict(estimator):
 def test_the_gains_are_those_of_scikit_learns_cross_validation_once_recalibrated():
     (x, y), cv = planted("noise", rows=1000), KFold(4)
     y = y ^ (np.random.default_rng(1).random(1000) < 0.15)
-    table = audit_modalities(LogisticRegression(C=0.001), x, y, cv=cv)
+    table = audit_modalities(LogisticRegression(C=0.001), x, y, cv=cv, random_state=0)
 
     def gain(*names):
         columns = np.hstack([x[name] for name in names])
@@ -94,7 +94,10 @@ def test_the_gains_are_those_of_scikit_learns_cross_validation_once_recalibrated
     assert table.gain.a == pytest.approx(gain("a", "b"), abs=2e-3)
     assert table.sufficiency.a == pytest.approx(gain("a"), abs=2e-3)
     assert table.necessity.b == pytest.approx(gain("a", "b") - gain("a"), abs=2e-3)
-    assert table.pns.a == pytest.approx(0.85 / 2, abs=0.06)
+    # `b` is noise, so a row with another row's `a` gets that row's prediction.
+    guess = cross_val_predict(LogisticRegression(C=0.001), np.hstack([x["a"], x["b"]]), y, cv=cv)
+    flips = [(guess[rows] == y[rows]) & (guess[rows, None] != y[rows]) for _, rows in cv.split(y)]
+    assert table.pns.a == pytest.approx(np.mean(flips), abs=0.025)
 
 
 @pytest.mark.parametrize(
@@ -171,8 +174,8 @@ def test_copies_of_a_row_share_a_fold_and_labels_follow_their_index():
     rng = np.random.default_rng(0)
     x, y = pd.DataFrame(np.tile(rng.normal(size=(100, 2)), (3, 1))), np.tile(rng.random(100) < 0.5, 3)
     for cv in (5, KFold(5, shuffle=True, random_state=0)):
-        table = audit_modalities(KNeighborsClassifier(1), x, y, modalities={"a": [0], "b": [1]}, cv=cv)
-        assert table.gain.a < 0.1
+        options = {"modalities": {"a": [0], "b": [1]}, "cv": cv, "random_state": 0}
+        assert audit_modalities(KNeighborsClassifier(1), x, y, **options).gain.a < 0.1
     x = pd.DataFrame(rng.normal(size=(200, 2)), [f"p{n}" for n in range(200)], ["a", "b"])
     shuffled = (x.a > 0).sample(frac=1, random_state=0)
     assert audit_modalities(LogisticRegression(), x, shuffled, modalities={"a": "a", "b": "b"}).gain.a > 0.8
