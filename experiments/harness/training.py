@@ -70,14 +70,19 @@ class Training:
                 yield method, list(zip(self._study.cases(method), fitted, strict=True))
 
     def refit(self, trial: Trial) -> tuple[Trial, Fitted]:
-        """Fits one more trial, on this host alone. Other hosts have left, and Orbax would wait for them."""
-        plan = Plan([trial], **self._sweeps | {"devices": jax.local_devices()})
+        """Fits one more trial, on this host alone.
+
+        If there were other hosts, they have left. The trial then gets one device and no checkpoints, since
+        devices exchange gradients through the hosts' closed connection, and Orbax would wait for them.
+        """
+        alone = self._sweeps.get("devices", jax.local_devices()) == jax.local_devices()
+        plan = Plan([trial], **self._sweeps | ({} if alone else {"devices": jax.local_devices()[:1]}))
         (trial,), file = plan.trials, self._folder.finished(trial.name)
         if file.exists() or not self._fits:
             return trial, Fitted(
                 trial.model, self._weights(trial, ()), trial.data.encodings, trial.data.layouts
             )
-        directory = file.with_suffix("") if self._sweeps["devices"] == jax.local_devices() else None
+        directory = file.with_suffix("") if alone else None
         results = plan.train(directory, progress=f"{trial.model.name} on all rows")
         return trial, plan.fitted(results, self._weights)[0]
 
