@@ -1,7 +1,8 @@
 """Grows boosted trees with LightGBM, and keeps them as the bytes of its text format."""
 
+import contextlib
 import functools
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import joblib
@@ -17,10 +18,24 @@ def parameters(x: np.ndarray, seed: int, **given: Any) -> dict[str, Any]:
     return fixed | {"num_threads": threads, "seed": seed} | given
 
 
+@contextlib.contextmanager
+def memory_errors() -> Iterator[None]:
+    """Raises `MemoryError` where LightGBM runs out of memory, which it reports like any other error."""
+    import lightgbm
+
+    try:
+        yield
+    except lightgbm.basic.LightGBMError as error:
+        if "bad_alloc" in str(error):
+            raise MemoryError("The boosted trees do not fit in memory.") from error
+        raise
+
+
 def stored(booster: Any, rounds: int = -1) -> np.ndarray:
     return np.frombuffer(booster.model_to_string(rounds).encode(), np.uint8)
 
 
+@memory_errors()
 def grown(settings: Mapping[str, Any], x: np.ndarray, y: np.ndarray, rounds: int, **known: Any) -> np.ndarray:
     """Returns the stored trees. `known` goes to LightGBM's `Dataset`."""
     import lightgbm

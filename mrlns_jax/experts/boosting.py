@@ -25,6 +25,7 @@ _TRIED_COLUMNS = 24  # by one tree
 _FLOOR = 0.01  # of a class's share
 
 
+@boosters.memory_errors()
 def boosted(
     x: np.ndarray, rows: Rows, categorical: np.ndarray, seed: int, rate: float, **changes: Any
 ) -> tuple[list[np.ndarray], float]:
