@@ -156,7 +156,7 @@ def _table(data: Dataset, target: Target, flatten: Flatten) -> FeatureTable:
         return Rows(rows, xs, seen, targets.astype(float), shares, groups[rows], folds)
 
     rows = read(train)
-    for message in _data_warnings(data, varying, rows):
+    for message in _data_warnings(data, varying, rows, flatten):
         warnings.warn(message, stacklevel=3)
     softening = fit_softening(rows.xs, rows.present, columns)
     held = read(valid) if len(valid) else None
@@ -164,13 +164,17 @@ def _table(data: Dataset, target: Target, flatten: Flatten) -> FeatureTable:
     return FeatureTable(columns, forms, rows, held, softened(softening, rows.xs))
 
 
-def _data_warnings(data: Dataset, columns: Arrays, train: Rows) -> Iterator[str]:
+def _data_warnings(data: Dataset, columns: Arrays, train: Rows, flatten: Flatten) -> Iterator[str]:
     """What a user should know of these training rows."""
     present = data.present[train.rows]
     if train.targets.shape[1] > 1 and (rare := np.sum(train.targets.sum(axis=0) < 2)):
         yield f"{rare} of the classes have fewer than two training rows, and will seldom be predicted."
     for m, name in enumerate(data.inputs):
-        if str(m) not in columns and present[:, m].any():
+        if str(m) in columns or not present[:, m].any():
+            continue
+        if flatten is not flattened and isinstance(data.values[m], Frames):
+            yield f"Modality '{name}' has one mean over time in all training rows, so `linear` ignores it."
+        else:
             yield f"Modality '{name}' is constant in all training rows, so it is ignored."
     if empty := np.sum(~present.any(axis=1)):
         yield f"{empty} of the training rows have no modality, and teach only how common their labels are."

@@ -1,4 +1,5 @@
 import pickle
+import re
 from pathlib import Path
 
 import numpy as np
@@ -53,7 +54,7 @@ def planted():
     return {key: values * mask for key, values in arrays.items()} | {"labels": labels[:, None, None]}
 
 
-@pytest.mark.parametrize("layout", ["aligned", pytest.param("unaligned", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("layout", ["aligned", "unaligned"])
 @pytest.mark.slow
 def test_an_mmsa_pickle_becomes_a_table_with_paired_intervals(layout, real_clips, shell):
     save("d.pkl", mmsa_layout(real_clips, layout == "aligned"))
@@ -61,7 +62,11 @@ def test_an_mmsa_pickle_becomes_a_table_with_paired_intervals(layout, real_clips
     assert f"Table 3: CMU-MOSI, {layout}" in shell.out
     assert ("(published 0.764†)" in shell.out) == (layout == "aligned")
     assert "| net − lmf " in shell.out
-    assert "warning" not in shell.err
+    # These clips' audio and vision were each centred within the clip.
+    assert re.findall("warning: (.*)", shell.err) == [
+        f"Modality '{name}' has one mean over time in all training rows, so `linear` ignores it."
+        for name in ("audio", "vision")
+    ]
     assert shell.has_the_released_metrics("sentiment")
     assert {"acc7", "acc2", "f1", "mae", "corr", "f1_has_zero", "mae_alone_3"} <= set(
         shell.means()["lmf"].index
