@@ -175,7 +175,7 @@ class CustomPairs(PairStudy):
             reading = "a row's nearest neighbour tells its {} with an accuracy of"
             self.kept = Aim(f"'{group}'", "retrieval_accuracy", reading)
         elif "neighbours_kept" in self._metrics:
-            self.kept = Aim("each domain's own neighbourhoods", "neighbours_kept", "{} survive at a rate of")
+            self.kept = Aim("each row's neighbours", "neighbours_kept", "{} survive at a rate of")
         if "domain_f1" in self._metrics:
             self.forgotten = Aim(f"'{domain}'", "domain_f1")
 

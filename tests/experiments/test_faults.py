@@ -20,7 +20,9 @@ DATA = "--experiment=custom --data=rows.npz --hidden=4"
 MRLNS = f"mrlns {DATA} --modalities=a,b --methods=net,aux --seeds=3 --epochs=60 --patience=60"
 NESTED_VAE = f"nested-vae {DATA} --inputs=a --group=label --methods=nested_vae_plus,pca --seeds=3 --epochs=60"
 PLUS = f"mrlns {DATA} --modalities=a,b --methods=mrlns_plus --seeds=1 --epochs=400"
-FOUND_PAIRS = f"nested-vae {DATA} --inputs=a --domain=label --methods=nested_vae_plus,linear --epochs=60"
+FOUND_PAIRS = (
+    f"nested-vae {DATA} --inputs=a --domain=label --methods=nested_vae_plus,linear --epochs=60 --noplus_twin"
+)
 LONG = f"mrlns {DATA} --modalities=a,b --methods=net --seeds=2 --epochs=400 --patience=400"
 
 

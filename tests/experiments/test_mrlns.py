@@ -50,7 +50,8 @@ def test_planted_values_are_learned_in_their_own_units_with_preprocessing_from_t
     assert 0.01 < means["mrlns", "mae"] < 10
     assert "acc7" not in means["mrlns"]
     fitted = json.loads(Path("run/checkpoints/manifest.json").read_text())["preprocessing"]
-    np.testing.assert_allclose(fitted["modalities"]["a"]["offset"], ARRAYS["a"][:200].mean(axis=0))
+    offset = fitted["modalities as vector of all"]["a"]["offset"]
+    np.testing.assert_allclose(offset, ARRAYS["a"][:200].mean(axis=0))
 
 
 def test_data_may_move_but_not_change(shell):

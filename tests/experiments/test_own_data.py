@@ -134,9 +134,9 @@ def test_a_sweep_of_any_number_streams_its_curves_and_the_report_opens_with_the_
     # At the lower rate only rounding moves the validation error, and it must not decide when a run stops.
     results = shell(f"{MRLNS} --data=t.csv --modalities=a,b {flags} --patience=30").results()
     assert len(results["net"].xs("accuracy", level="metric")) == 4
-    assert shell.out.split("\n\n")[1].startswith(
-        "The validation rows choose net with epochs=30, learning_rate=0.002"
-    )
+    advice, choice = shell.out.split("\n\n")[1:3]
+    assert advice.startswith("Keep a; b adds")
+    assert choice.startswith("The validation rows choose net with epochs=30, learning_rate=0.002")
     assert "'a' is necessary and sufficient; 'b' is neither" in shell.out
     assert Path("run/models/ranking.txt").read_text() == "net/seed=0/epochs=30;learning_rate=0.002\n"
     curves = pd.read_csv("run/metrics.csv").query("term == 'validation'").groupby("setting").epoch.agg(list)

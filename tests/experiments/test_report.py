@@ -162,11 +162,12 @@ def test_a_report_of_codes_opens_with_what_is_kept_and_forgotten_and_maps_the_te
 
 
 @pytest.mark.slow
-def test_without_groups_the_report_says_that_nothing_measures_what_is_kept(shell, panels):
+def test_without_groups_the_report_measures_what_is_kept_by_the_neighbourhoods(shell, panels):
     np.savez("d.npz", x=CELLS, batch=BATCH, part=PART)
     shell(f"{NESTED} --domain=batch")
-    assert first_screen()[0][1].startswith("Nothing measures what is kept")
-    assert list(panels) == ["Before, by batch", "After, by batch", "To forget: 'batch'"]
+    assert "each row's neighbours, which should be kept" in first_screen()[0][0]
+    aims = ["To keep: each row's neighbours", "To forget: 'batch'"]
+    assert list(panels) == ["Before, by batch", "After, by batch", *aims]
 
 
 @pytest.mark.slow
