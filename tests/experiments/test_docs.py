@@ -181,7 +181,7 @@ def test_each_command_runs_at_a_small_size(shell, licensed_data, tiny_bert):
         changes |= {"fine_tune_layers": 1} if values.get("fine_tune_layers") else {}
         on_dmd_or_misa = values.get("backbone", "mlp") != "mlp" and "mrlns" in values["methods"]
         method = "mrlns" if on_dmd_or_misa else values["methods"][-1]
-        method = "nested_vae_plus" if folder == "runs/cells" else method  # Only it gives corrected values.
+        method = "nested_vae_plus" if folder == Path("runs/cells") else method  # Only it corrects.
         changes |= {"seeds": 1, "epochs": 1, "methods": method, "workdir": folder}
         shell(" ".join([command, *(f"--{key}={value}" for key, value in changes.items())]))
         assert len(shell.results(folder)), command
